@@ -1,0 +1,47 @@
+"""A PIL image as the pixels that a viewer would show."""
+
+import numpy as np
+from PIL import Image
+
+_GRAY_MODES = ("1", "L", "LA", "La")
+
+
+def has_fixed_range(picture: Image.Image) -> bool:
+    """Whether the picture itself says which values are black and white."""
+    # Pillow opens a 16-bit PGM as 32-bit integers, but has scaled them to 0-65535.
+    return picture.mode not in ("I", "F") or (picture.mode == "I" and picture.format == "PPM")
+
+
+def as_shown(picture: Image.Image) -> np.ndarray:
+    """Return HW uint8 gray, HW uint16 gray or HW3 uint8 RGB, with any transparency laid over white.
+
+    EXIF rotation is not applied. The result may be read-only.
+    """
+    if not has_fixed_range(picture):
+        kind = "floats" if picture.mode == "F" else "32-bit integers"
+        raise ValueError(
+            f"A PIL image of mode {picture.mode!r} holds {kind} and does not say which value is white. "
+            "Pass np.asarray(image, np.float32) with value_range=(black, white) instead."
+        )
+    if picture.mode.startswith("I"):
+        return _sixteen_bit_gray(picture)
+
+    mode = "L" if picture.mode in _GRAY_MODES else "RGB"
+    if picture.has_transparency_data:
+        picture = _over_white(picture, mode)
+    return np.asarray(picture if picture.mode == mode else picture.convert(mode))
+
+
+def _sixteen_bit_gray(picture: Image.Image) -> np.ndarray:
+    # Pillow's own conversions would clip these values at 255.
+    levels = np.asarray(picture).astype(np.uint16)
+    if "transparency" in picture.info:
+        levels[levels == picture.info["transparency"]] = 65535
+    return levels
+
+
+def _over_white(picture: Image.Image, mode: str) -> Image.Image:
+    with_alpha = picture.convert(mode + "A")
+    page = Image.new(mode, picture.size, "white")
+    page.paste(with_alpha.convert(mode), mask=with_alpha.getchannel("A"))
+    return page
