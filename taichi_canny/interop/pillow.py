@@ -1,5 +1,7 @@
 """A PIL image as the pixels that a viewer would show."""
 
+import re
+
 import numpy as np
 from PIL import Image
 
@@ -10,6 +12,15 @@ def has_fixed_range(picture: Image.Image) -> bool:
     """Whether the picture itself says which values are black and white."""
     # Pillow opens a 16-bit PGM as 32-bit integers, but has scaled them to 0-65535.
     return picture.mode not in ("I", "F") or (picture.mode == "I" and picture.format == "PPM")
+
+
+def stored_bits(picture: Image.Image) -> int:
+    """Bits per sample in the file, where the mode hides them: 2, 4, 12 or 16, else 8. Ask before it is decoded."""
+    for _, _, _, arguments in getattr(picture, "tile", None) or ():
+        raw_mode = arguments[0] if isinstance(arguments, tuple) and arguments else arguments
+        if found := re.match(r"(?:L|I|LA|RGB[AaX]?|CMYK);(2|4|12|16)", str(raw_mode)):
+            return int(found[1])
+    return 8
 
 
 def as_shown(picture: Image.Image) -> np.ndarray:
@@ -41,6 +52,11 @@ def _sixteen_bit_gray(picture: Image.Image) -> np.ndarray:
 
 
 def _over_white(picture: Image.Image, mode: str) -> Image.Image:
+    if picture.format == "PNG" and picture.mode in ("L", "RGB") and (bits := stored_bits(picture)) != 8:
+        # Pillow brings the samples to 8 bits, but leaves the transparent colour as it is stored.
+        key = picture.info["transparency"]
+        picture = picture.copy()
+        picture.info["transparency"] = tuple(part >> 8 for part in key) if bits == 16 else key * 255 // (2**bits - 1)
     with_alpha = picture.convert(mode + "A")
     page = Image.new(mode, picture.size, "white")
     page.paste(with_alpha.convert(mode), mask=with_alpha.getchannel("A"))

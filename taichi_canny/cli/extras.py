@@ -1,0 +1,21 @@
+"""Load the parts of the command that need an optional dependency."""
+
+from importlib import import_module
+from types import ModuleType
+
+from taichi_canny.cli.errors import FileError, RunError
+
+
+def video_support() -> ModuleType:
+    return _load("video", FileError("video needs PyAV: pip install 'taichi-canny[video]'"))
+
+
+def ray_support() -> ModuleType:
+    return _load("cluster", RunError("--ray needs Ray Data: pip install 'taichi-canny[ray]'"))
+
+
+def _load(name: str, if_missing: Exception) -> ModuleType:
+    try:
+        return import_module(f"taichi_canny.cli.{name}")
+    except ImportError as error:
+        raise if_missing from error
