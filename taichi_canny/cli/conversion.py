@@ -1,5 +1,6 @@
 """Convert one file: skip what is up to date, decode the rest, have its edges found, and write them."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -147,7 +148,7 @@ class _Conversion:
     def _remove_pages_after(self, count: int) -> None:
         """Pages left from an earlier, longer version of the input would pass for part of this one."""
         folder = self.job.sequence
-        if folder.is_dir():
+        if os.path.isdir(folder):
             for path in folder.glob("*.png"):
                 if path.stem.isdecimal() and int(path.stem) > count:
                     _remove_if_ours(path)

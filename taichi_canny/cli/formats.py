@@ -35,7 +35,7 @@ VIDEO_SUFFIXES = frozenset(
 # The videos that can be written: FFmpeg's name for the container, and a lossless codec that it takes.
 VIDEO_OUTPUTS = {
     ".mkv": ("matroska", "ffv1"),
-    ".mp4": ("mp4", "libx264"),
-    ".mov": ("mov", "libx264"),
+    ".mp4": ("mp4", "libx264rgb"),
+    ".mov": ("mov", "libx264rgb"),
     ".webm": ("webm", "libvpx-vp9"),
 }

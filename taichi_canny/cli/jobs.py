@@ -1,5 +1,6 @@
 """Decide where each input's results go, so that none lands on an input or on another result."""
 
+import os
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,8 +112,8 @@ def _folded(path: Path) -> str:
 
 def _harm_to_inputs(job: Job, read_only: set[Identity | None], output: Path) -> str | None:
     written = [job.target, *([job.points] if job.points else [])]
-    if job.sequence.is_dir():
-        written += job.sequence.iterdir()
+    if os.path.isdir(job.sequence):  # Path.is_dir raises if the name has grown too long
+        written += job.sequence.glob("*.png")
     for path in written:
         if identity(path) in read_only:
             return f"its output {path} is one of the inputs, which are never overwritten; choose another OUTPUT"

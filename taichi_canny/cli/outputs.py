@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from taichi_canny.cli.errors import FileError, RunError, cause_of
 
 def _partial(target: Path) -> Path:
     # The same for every run, so that a rerun clears what a kill left. A hash, as the name may be of full length.
-    return target.with_name(f".{hashlib.sha256(bytes(Path(target.name))).hexdigest()[:24]}.partial")
+    return target.with_name(f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:24]}.partial")
 
 
 def clear_partial(target: Path) -> None:
@@ -39,5 +40,5 @@ def atomically(target: Path) -> Iterator[BinaryIO]:
 
 def refuse_if_present(target: Path) -> None:
     """For a `target` that this command did not write. An empty one holds nothing to lose."""
-    if target.is_file() and target.stat().st_size:
+    if os.path.isfile(target) and target.stat().st_size:
         raise FileError(f"{target} exists and was not written by taichi-canny; move it, or pass --overwrite")

@@ -1,7 +1,10 @@
 """Read and write video a frame at a time, through PyAV."""
 
+import logging
+from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,12 +17,14 @@ from PIL import Image
 from taichi_canny.cli import formats
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.pictures import Batch, check_size, levels, upright
+from taichi_canny.cli.truncation import is_cut_short
 
-# For each lossless codec: its encoders for gray and for RGB, their pixel formats, and the options that lose nothing.
+# Each lossless encoder's pixel format for gray and for RGB, and the options that lose nothing.
+# Gray is stored as RGB where it would otherwise be YUV, whose white OpenCV reads back as 253.
 _LOSSLESS = {
-    "ffv1": (("ffv1", "gray"), ("ffv1", "bgr0"), {"level": "3"}),
-    "libx264": (("libx264", "gray"), ("libx264rgb", "rgb24"), {"qp": "0", "preset": "veryfast"}),
-    "libvpx-vp9": (("libvpx-vp9", "gbrp"), ("libvpx-vp9", "gbrp"), {"lossless": "1", "cpu-used": "4"}),
+    "ffv1": ("gray", "bgr0", {"level": "3"}),
+    "libx264rgb": ("rgb24", "rgb24", {"qp": "0", "preset": "veryfast"}),
+    "libvpx-vp9": ("gbrp", "gbrp", {"lossless": "1", "cpu-used": "4"}),
 }
 
 # A display matrix sends (x, y) to (a x + c y, b x + d y). The keys are the signs of a, b, c and d.
@@ -33,7 +38,12 @@ _MATRIX_TURNS = {
     (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
 }
 _KEEPS_AXES = (None, Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.ROTATE_180)
-_MATROSKA_SEGMENT = bytes.fromhex("18538067")
+_FRAMES_AHEAD = 8
+
+# Errors are wanted for `_refusing_lost_packets`, each one of them, and are not to be printed.
+av.logging.set_level(av.logging.ERROR)
+av.logging.set_skip_repeated(False)
+logging.getLogger("libav").addHandler(logging.NullHandler())
 
 
 def _open(file: BinaryIO) -> Any:
@@ -45,33 +55,41 @@ class VideoFile:
     """The frames of an open video file."""
 
     def __init__(self, file: BinaryIO) -> None:
-        if _is_cut_matroska(file):
+        if is_cut_short(file):
             raise FileError("is truncated (shorter than its header says)")
         try:
-            self._container = _open(file)
+            with _refusing_lost_packets():
+                self._container = _open(file)
         except av.FFmpegError as error:
             raise FileError(f"is not a video, or is corrupt or truncated ({cause_of(error)})") from error
         self.stream = self._container.streams.best("video")
         if self.stream is None or self.stream.codec_context is None:
             raise FileError("holds no video that can be decoded")
         check_size(self.stream.width, self.stream.height)
-        self.stream.thread_type = "AUTO"
         self.turn: Image.Transpose | None = None
+        # FFmpeg's own frame threads would be faster, but with them PyAV drops an error in the last frames.
+        self._decoder = ThreadPoolExecutor(1)
 
     def __enter__(self) -> "VideoFile":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._decoder.shutdown(cancel_futures=True)
         self._container.close()
 
     def frames(self) -> Iterator[av.VideoFrame]:
+        """The frames in order, decoded a few ahead of their use."""
+        decoded = self._decode()
+        ahead = deque(self._decoder.submit(next, decoded, None) for _ in range(_FRAMES_AHEAD))
+        while (frame := ahead.popleft().result()) is not None:
+            ahead.append(self._decoder.submit(next, decoded, None))
+            yield frame
+
+    def _decode(self) -> Iterator[av.VideoFrame]:
         count = 0
         try:
-            # Every stream is read, because a file can be cut in the middle of its sound.
-            for packet in self._container.demux():
-                if packet.is_corrupt:
-                    raise FileError(f"is corrupt or truncated after frame {count}")
-                for frame in packet.decode() if packet.stream is self.stream else ():
+            for packet in self._packets():
+                for frame in packet.decode():
                     if frame.is_corrupt:
                         raise FileError(f"is corrupt at frame {count + 1}")
                     if count == 0:
@@ -82,6 +100,21 @@ class VideoFile:
             raise FileError(f"is corrupt or truncated after frame {count} ({cause_of(error)})") from error
         if count == 0:
             raise FileError("holds no frames")
+
+    def _packets(self) -> Iterator[av.Packet]:
+        packets = self._container.demux(self.stream)
+        while True:
+            with _refusing_lost_packets():
+                packet = next(packets, None)
+            if packet is None:
+                return
+            if packet.is_corrupt:
+                raise FileError("is corrupt or truncated (part of a frame is missing)")
+            yield packet
+
+    def time_of(self, frame: av.VideoFrame) -> int | None:
+        # AVI stores only decoding times. The others that FFmpeg makes up for it are out of order.
+        return frame.dts if self._container.format.name == "avi" else frame.pts
 
     def read(self, frame: av.VideoFrame, value_range: tuple[float, float] | None) -> Batch:
         components = frame.format.components
@@ -100,18 +133,15 @@ def _display_turn(frame: av.VideoFrame) -> Image.Transpose | None:
     return _MATRIX_TURNS.get((a, b, c, d))
 
 
-def _is_cut_matroska(file: BinaryIO) -> bool:
-    """FFmpeg ends a truncated Matroska file without an error, so compare its stated size with its real one."""
-    head = file.read(256)
-    size = file.seek(0, 2)
-    file.seek(0)
-    before, found, after = head.partition(_MATROSKA_SEGMENT)
-    if not (head.startswith(b"\x1aE\xdf\xa3") and after):
-        return False
-    width = 9 - after[0].bit_length()  # a number's first set bit gives its width in bytes
-    unknown = (1 << 7 * width) - 1  # what live recordings state
-    stated = int.from_bytes(after[:width], "big") & unknown
-    return stated != unknown and len(before + found) + width + stated > size
+@contextmanager
+def _refusing_lost_packets() -> Iterator[None]:
+    """FFmpeg's Matroska reader steps over damage, and says so only in its log."""
+    with av.logging.Capture() as logged:
+        yield
+    for _, speaker, message in logged:
+        # A browser's recording states no size, and always "ends prematurely".
+        if speaker.startswith("matroska") and "prematurely" not in message:
+            raise FileError(f"is corrupt ({message.strip()})")
 
 
 class VideoWriter:
@@ -158,10 +188,13 @@ class VideoWriter:
 
     def _time_of(self, original: av.VideoFrame) -> int:
         """The source's own time, from 0, so that a variable rate survives. Where it has none, one period on."""
+        stated = self._source.time_of(original)
         if self._start is None:
-            self._start = original.pts or 0
-        is_timed = original.pts is not None and original.pts - self._start > self._last_time
-        self._last_time = (original.pts or 0) - self._start if is_timed else self._last_time + self._period
+            self._start = stated or 0
+        if stated is not None and stated - self._start > self._last_time:
+            self._last_time = stated - self._start
+        else:
+            self._last_time += self._period
         return self._last_time
 
     def _encode(self, frame: av.VideoFrame | None) -> None:
@@ -171,11 +204,12 @@ class VideoWriter:
             self._container.mux(packet)
 
     def _add_stream(self, first: av.VideoFrame) -> Any:
-        if self._codec in (None, "ffv1"):
-            gray, colour, options = _LOSSLESS[self._codec or self._lossless_codec]
-            encoder, pixel_format = gray if first.format.name == "gray" else colour
+        encoder = self._codec or self._lossless_codec
+        if self._codec in (None, "ffv1"):  # FFV1 is never lossy, so whoever names it wants every bit
+            gray, colour, options = _LOSSLESS[encoder]
+            pixel_format = gray if first.format.name == "gray" else colour
         else:
-            encoder, pixel_format, options = self._codec, _playable_format(self._codec, first), {}
+            pixel_format, options = _playable_format(encoder, first), {}
         stream: Any = self._container.add_stream(encoder, self._rate, options=dict(options))
         stream.width, stream.height, stream.pix_fmt = first.width, first.height, pixel_format
         stream.color_range = ColorRange.MPEG if pixel_format.startswith(("yuv4", "nv")) else ColorRange.JPEG
@@ -210,6 +244,5 @@ def read_record(path: Path) -> str:
 
 
 def is_whole(path: Path) -> bool:
-    """For an output whose record was read. MP4 keeps that at its very end, so only Matroska is in doubt."""
     with path.open("rb") as file:
-        return not _is_cut_matroska(file)
+        return not is_cut_short(file)
