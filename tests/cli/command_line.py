@@ -1,0 +1,95 @@
+"""What the command's tests share: ways to run it, sample pictures, and the oracle."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+from taichi_canny.cli import main
+
+# The package may be only on PYTHONPATH, with no script installed.
+_SCRIPT = shutil.which("taichi-canny", path=sysconfig.get_path("scripts"))
+COMMAND = [_SCRIPT] if _SCRIPT else [sys.executable, "-m", "taichi_canny"]
+
+
+def run(*arguments, **options):
+    """Run the installed command."""
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, encoding="utf-8", **options)
+
+
+def start(*arguments):
+    """Start the installed command in a process group of its own, as a shell would."""
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def call(*arguments):
+    """Run the command in this process, which saves starting Taichi again. Returns its exit status."""
+    try:
+        return main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None, f"the command ended too soon: {process.stderr.read()}"
+        time.sleep(0.002)
+
+
+def scene(seed=0, height=45, width=62):
+    """RGB blobs, with strong and weak edges and no symmetry."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (height // 6 + 2, width // 6 + 2, 3), dtype=np.uint8)
+    return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+
+
+def step(left, right, dtype=np.uint8):
+    return np.tile(np.repeat(np.array([left, right], dtype), 8), (16, 1))
+
+
+COLUMN_7 = np.tile((np.arange(16) == 7) * np.uint8(255), (16, 1))
+NOTHING = np.zeros((16, 16), np.uint8)
+
+
+def canny(pixels, low=100, high=200, **options):
+    edges = cv2.Canny(np.ascontiguousarray(pixels), low, high, **options)
+    assert edges.any(), "a picture with no edges would prove nothing"
+    return edges
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def decode(path, flags=cv2.IMREAD_UNCHANGED):
+    """Read with OpenCV, in RGB order."""
+    pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+    return pixels if pixels.ndim == 2 else pixels[..., ::-1]
+
+
+def assert_holds(path, expected):
+    """Both common readers must see exactly `expected`."""
+    assert_array_equal(decode(path), expected, strict=True)
+    with Image.open(path) as picture:
+        assert_array_equal(np.asarray(picture), expected, strict=True)
+
+
+def tree(folder):
+    """Every file under `folder`, hidden ones too, with its bytes."""
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
+    }
+
+
+def photos(folder, count, height=45, width=62):
+    for index in range(count):
+        save(folder / f"set{index % 3}" / f"{index:03}.jpg", scene(index, height, width))
+    return folder

@@ -1,0 +1,161 @@
+"""Where outputs go, what a rerun redoes, and what is never touched."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+import tifffile
+from command_line import assert_holds, call, canny, save, scene, tree
+
+from taichi_canny.cli import discovery
+
+
+def fill(folder, *names):
+    """A different picture under each name, all stored without loss."""
+    for seed, name in enumerate(names):
+        save(folder / name, scene(seed), format="PNG")
+    return folder
+
+
+def stamps(folder):
+    """An output that is redone is a new file."""
+    return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in folder.rglob("*.png")}
+
+
+def redone(folder, *arguments):
+    before = stamps(folder)
+    assert call(*arguments, "-o", folder) == 0
+    return {name for name, stamp in stamps(folder).items() if before.get(name) != stamp}
+
+
+def test_inputs_that_share_a_stem_keep_their_suffix(tmp_path):
+    outputs = {
+        "alone.jpg": "alone.png",
+        "a.jpg": "a.jpg.png",
+        "a.png": "a.png.png",
+        "a.jpg.webp": "a.jpg.webp.png",
+        "B.jpg": "B.jpg.png",
+        "b.bmp": "b.bmp.png",
+        "sub/a.jpg": "sub/a.png",
+        "c.jpg": "c.jpg.png",
+        "c.png/inside.jpg": "c.png/inside.png",
+    }
+    assert call(fill(tmp_path / "in", *outputs), "-o", tmp_path / "out") == 0
+    assert set(tree(tmp_path / "out")) == set(outputs.values())
+    for seed, name in enumerate(outputs.values()):
+        assert_holds(tmp_path / "out" / name, canny(scene(seed)))
+
+
+def test_several_inputs_are_mirrored_from_the_folder_that_holds_them_all(tmp_path):
+    fill(tmp_path, "train/x.jpg", "val/x.jpg", "val/unnamed.jpg")
+    assert call(tmp_path / "train", tmp_path / "val/x.jpg", tmp_path / "train/x.jpg", "-o", tmp_path / "out") == 0
+    assert set(tree(tmp_path / "out")) == {"train/x.png", "val/x.png"}
+
+
+def test_output_is_never_searched_even_through_a_link_or_a_glob(tmp_path):
+    fill(tmp_path, "a.jpg")
+    (tmp_path / "shortcut").symlink_to("edges")
+    (tmp_path / "loop").symlink_to(".")
+    for inputs in ([tmp_path], [tmp_path], [tmp_path / "a.jpg", tmp_path / "edges"]):
+        assert call(*inputs, "-o", tmp_path / "edges") == 0
+        assert set(tree(tmp_path / "edges")) == {"a.png"}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "in/a.png -o in/a.png",
+        "in/a.png -o in",
+        "in/a.png -o alias/a.png",
+        "in/in/a.jpg -o in/a.png --mask in/a.png",
+        "link.png -o in/a.png",
+    ],
+)
+def test_no_input_is_overwritten(tmp_path, monkeypatch, capsys, arguments):
+    monkeypatch.chdir(fill(tmp_path, "in/a.png", "in/in/a.jpg"))
+    os.symlink("in", "alias")
+    os.symlink("in/a.png", "link.png")
+    before = tree(tmp_path)
+    assert call(*arguments.split(), "--overwrite") == 1
+    assert "never overwritten" in capsys.readouterr().err
+    assert tree(tmp_path) == before
+
+
+def test_no_output_lands_in_an_input_folder(tmp_path, capsys):
+    fill(tmp_path, "in/a.jpg", "in/in/b.jpg")
+    assert call(tmp_path / "in", "-o", tmp_path) == 1
+    assert "b.jpg: its output would land in the input folder" in capsys.readouterr().err
+    assert set(tree(tmp_path)) == {"in/a.jpg", "in/in/b.jpg", "a.png"}
+
+
+def test_someone_elses_file_is_replaced_only_on_request(tmp_path, capsys):
+    fill(tmp_path, "a.jpg", "out/a.png")
+    before = tree(tmp_path)
+    assert call(tmp_path / "a.jpg", "-o", tmp_path / "out") == 1
+    assert "--overwrite" in capsys.readouterr().err
+    assert tree(tmp_path) == before
+    assert call(tmp_path / "a.jpg", "-o", tmp_path / "out", "--overwrite") == 0
+    assert_holds(tmp_path / "out/a.png", canny(scene(0)))
+
+
+def test_a_rerun_does_only_what_is_missing_cut_short_or_changed(tmp_path):
+    source, output = tmp_path / "in", tmp_path / "out"
+    for seed, name in enumerate("abcde"):
+        save(source / f"{name}.bmp", scene(seed))
+    assert len(redone(output, source)) == 5
+
+    (output / "a.png").unlink()
+    os.truncate(output / "b.png", (output / "b.png").stat().st_size - 20)
+    # The same size and time as before: only the content tells.
+    before = (source / "c.bmp").stat()
+    os.utime(save(source / "c.bmp", scene(9)), ns=(before.st_atime_ns, before.st_mtime_ns))
+    os.utime(source / "d.bmp", (0, 0))
+    assert redone(output, source) == {"a.png", "b.png", "c.png"}
+    assert_holds(output / "c.png", canny(scene(9)))
+
+    assert redone(output, shutil.move(source, tmp_path / "moved")) == set()
+
+
+@pytest.mark.parametrize("options", ["--low 99", "--high 201", "--l2", "--preview", "--channels 3", "--resize 45"])
+def test_other_settings_redo_an_output(tmp_path, options):
+    source = fill(tmp_path, "a.jpg") / "a.jpg"
+    assert redone(tmp_path / "out", source) == {"a.png"}
+    assert redone(tmp_path / "out", source, "--low", "100.0", "--workers", 3) == set()
+    assert redone(tmp_path / "out", source, *options.split()) == {"a.png"}
+
+
+def test_an_edited_mask_redoes_an_output(tmp_path):
+    source = fill(tmp_path, "a.jpg") / "a.jpg"
+    for inside in (0, 255):
+        mask = save(tmp_path / "mask.png", np.full((45, 62), inside, np.uint8))
+        assert redone(tmp_path / "out", source, "--mask", mask) == {"a.png"}
+    assert_holds(tmp_path / "out/a.png", canny(scene(0)))
+
+
+def test_pages_that_an_input_has_lost_are_removed(tmp_path):
+    for count in (3, 2, 1, 2):
+        tifffile.imwrite(tmp_path / "scan.tif", np.stack([scene()] * count), photometric="rgb")
+        assert call(tmp_path / "scan.tif", "-o", tmp_path / "out") == 0
+        numbered = {f"scan.pages/{page + 1:06}.png" for page in range(count)}
+        assert set(tree(tmp_path / "out")) == (numbered if count > 1 else {"scan.png"})
+
+
+def test_an_unreadable_folder_is_named_and_the_rest_finished(tmp_path, monkeypatch, capsys):
+    # Permissions do not bind root, which runs the tests in a container.
+    def listdir(folder, real=os.listdir):
+        if str(folder).endswith("locked"):
+            raise PermissionError(13, "Permission denied")
+        return real(folder)
+
+    fill(tmp_path, "in/locked/a.jpg", "in/z.jpg")
+    monkeypatch.setattr(discovery.os, "listdir", listdir)
+    assert call(tmp_path / "in", "-o", tmp_path / "out") == 1
+    assert "locked: cannot be read: Permission denied" in capsys.readouterr().err
+    assert set(tree(tmp_path / "out")) == {"z.png"}
+
+
+def test_a_name_cannot_send_escapes_to_the_terminal(tmp_path, capsys):
+    (tmp_path / "a\x1b[2J\n.jpg").touch()
+    assert call(tmp_path, "-o", tmp_path / "out") == 1
+    assert r"a\x1b[2J\n.jpg: is empty" in capsys.readouterr().err
