@@ -44,15 +44,21 @@ def convert_on_cluster(
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError) as error:
         raise RunError(f"cannot join the Ray cluster at {address}: {error}") from error
+    unfinished = {job.source: job for job in jobs}
     try:
         ray.data.DataContext.get_current().enable_progress_bars = False
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         for row in _outcomes(jobs, settings, backend, actors).iter_rows():
-            yield from pickle.loads(row["outcomes"])
+            for outcome in pickle.loads(row["outcomes"]):
+                unfinished.pop(outcome.source, None)
+                yield outcome
     except ray.exceptions.RayError as error:
         raise RunError(f"Ray gave up: {error}") from error
     finally:
         ray.shutdown()
+        # That kills the actors where they stand.
+        for job in unfinished.values():
+            job.clear_partials()
 
 
 def _outcomes(jobs: list[Job], settings: Settings, backend: str | None, actors: int | None) -> "ray.data.Dataset":

@@ -27,7 +27,7 @@ def main(argv: list[str]) -> int:
         report.summarise()
         if arguments.report:
             report.save(arguments.report)
-    except (RunError, FileError) as error:
+    except (RunError, FileError, OSError) as error:
         report.say(f"taichi-canny: {error}")
         return 1
     except KeyboardInterrupt:

@@ -120,8 +120,9 @@ class _Conversion:
                     yield target, read()
 
         def write(target: Path, pixels: np.ndarray) -> None:
+            encoded = png.encode(pixels, self.record)
             with atomically(target) as file:
-                file.write(png.encode(pixels, self.record))
+                file.write(encoded)
 
         self._write(due(), write)
         return count

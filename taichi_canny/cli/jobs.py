@@ -8,6 +8,7 @@ from pathlib import Path
 from taichi_canny.cli import formats
 from taichi_canny.cli.discovery import Identity, Inputs, identity, is_video
 from taichi_canny.cli.errors import RunError
+from taichi_canny.cli.outputs import clear_partial
 
 _OUTPUT_SUFFIXES = (".png", ".mkv", ".csv", ".pages", ".frames")
 
@@ -31,6 +32,11 @@ class Job:
 
     def numbered(self, number: int) -> Path:
         return self.sequence / f"{number:06}.png"
+
+    def clear_partials(self) -> None:
+        """Tidy up after a process that was killed in the middle of this job."""
+        for path in filter(None, (self.target, self.points)):
+            clear_partial(path)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from taichi_canny.cli.conversion import Outcome, convert
 from taichi_canny.cli.detection import Detect, Detection
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.jobs import Job
-from taichi_canny.cli.outputs import clear_partial
 from taichi_canny.cli.pictures import Batch
 from taichi_canny.cli.settings import Settings
 
@@ -105,7 +104,7 @@ class Pool:
     def _replace(self, dead: _Worker) -> Outcome:
         self._busy.pop(dead.channel.connection).channel.connection.close()
         dead.process.join()
-        clear_partial(dead.job.target)
+        dead.job.clear_partials()
         with _stop_signals_ignored():
             self._start_worker(dead.seat)
         return Outcome(
