@@ -1,0 +1,108 @@
+"""What is raced on each backend: the targets' cases, then a wide sweep that looks for slow corners."""
+
+from dataclasses import replace
+
+from benchmarks import targets
+from taichi_canny.bench import scenes
+from taichi_canny.bench.cases import FULL_HD, HD, UHD_4K, UHD_8K, Case
+from taichi_canny.bench.contenders import PEERS, PEERS_FOR_LONG_PATHS
+from taichi_canny.bench.measuring import Job
+from taichi_canny.bench.racing import THOROUGH
+
+SIZES = ((64, 64), (512, 512), HD, FULL_HD, UHD_4K, UHD_8K)
+
+# Each is a change to one resident gray photo.
+FORMS = (
+    *({"aperture": aperture, "l2": l2} for aperture in (3, 5, 7) for l2 in (False, True)),
+    *({"channels": 3, "aperture": aperture} for aperture in (3, 5, 7)),
+    {"channels": 4},
+    {"view": True},
+    {"dtype": "uint16"},
+    {"dtype": "float32", "interface": "numpy"},
+    {"size": (1921, 1081)},
+    {"size": (1921, 1081), "channels": 3},
+    {"size": (64, 64), "batch": 256},
+    {"size": (512, 512), "batch": 64},
+    {"size": (512, 512), "batch": 16, "channels": 3, "interface": "numpy"},
+)
+TENSOR_FORMS = ({"view": True}, {"dtype": "float32"}, {"dtype": "float16"}, {"dtype": "float32", "channels": 3})
+STAGES = (
+    *({"stage": stage} for stage in ("gradients", "suppress", "hysteresis", "canny_stages", "masked", "edge_points")),
+    {"stage": "to_gray", "channels": 3},
+    {"stage": "gaussian_blur"},
+    {"stage": "dilate", "window": 3},
+    {"stage": "erode", "window": 3},
+    *({"stage": "resize", "channels": 3, "method": method, "zoom": 0.4} for method in ("nearest", "linear", "area")),
+    {"stage": "resize", "channels": 3, "method": "lanczos", "zoom": 1.5},
+    {"stage": "pack_chw", "channels": 3},
+    *({"stage": "auto_thresholds", "method": method} for method in ("median", "otsu", "quantile")),
+)
+HARDER_STAGES = (
+    {"stage": "canny_stages", "aperture": 7},
+    {"stage": "gaussian_blur", "channels": 3},
+    {"stage": "gaussian_blur", "window": 15},
+    {"stage": "dilate", "window": 9},
+    {"stage": "resize", "channels": 3, "method": "area", "zoom": 0.5},
+    {"stage": "resize", "channels": 3, "method": "linear", "zoom": 1.5},
+    {"stage": "auto_thresholds", "method": "otsu", "scene": scenes.FLAT},  # every pixel falls in one bin
+)
+
+
+def frame_for(backend):
+    return Case(size=FULL_HD if backend == "cpu" else UHD_4K)
+
+
+def sizes_of(interface):
+    return [Case(interface=interface, size=size) for size in SIZES]
+
+
+def scenes_of(frame):
+    return [replace(frame, scene=scene) for scene in scenes.EVERYDAY + scenes.MOSTLY_WEAK]
+
+
+def varied(frame, changes):
+    return [replace(frame, **change) for change in changes]
+
+
+def sweep_cases(backend):
+    """One thing varies at a time: the whole product would be tens of thousands of cases."""
+    frame = frame_for(backend)
+    cases = [
+        *sizes_of("image"),
+        *sizes_of("numpy"),
+        *scenes_of(frame),
+        *varied(frame, FORMS + STAGES + HARDER_STAGES),
+        replace(targets.CHAIN, size=frame.size),
+        targets.CAMERA,
+        Case(interface="torch", size=HD),
+        *varied(Case(interface="numpy", size=HD), STAGES),
+    ]
+    if backend == "cuda":  # the only GPU backend that takes tensors in place
+        cases += sizes_of("torch") + varied(replace(frame, interface="torch"), TENSOR_FORMS)
+        cases += varied(Case(interface="torch", size=FULL_HD), STAGES)
+    return cases
+
+
+def jobs_for(backend, few_cores=False, sweep=True):
+    """Each case once, with everything that any target or the sweep needs from it."""
+    wanted = [t for t in targets.TARGETS if (t.backend, t.few_cores) == (backend, few_cores)]
+    jobs = [job for target in wanted for job in target.jobs]
+    if sweep and not few_cores:
+        for case in sweep_cases(backend):
+            jobs.append(Job(case, PEERS_FOR_LONG_PATHS if case.scene in scenes.MOSTLY_WEAK else PEERS))
+        # Once, and small, to show what a long path costs the peers that are spared it above.
+        jobs.append(Job(Case(size=HD, scene=scenes.SNAKE)))
+    merged = {}
+    for job in jobs:
+        first = merged.setdefault(job.case, job)
+        merged[job.case] = replace(
+            first,
+            peers=tuple(dict.fromkeys(first.peers + job.peers)),
+            baseline=first.baseline or job.baseline,
+            weigh_scratch=first.weigh_scratch or job.weigh_scratch,
+        )
+    return list(merged.values())
+
+
+def is_for_a_target(job):
+    return job.effort == THOROUGH

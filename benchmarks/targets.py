@@ -1,0 +1,197 @@
+"""The speeds that the project holds itself to, and how a report is scored against them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from benchmarks import startup
+from benchmarks.empty_launch import EMPTY_LAUNCH
+from taichi_canny.bench import scenes
+from taichi_canny.bench.cases import FULL_HD, HD, UHD_4K, UHD_8K, Case
+from taichi_canny.bench.contenders import CUCIM, KORNIA, KORNIA_RS, NPP, OPENCL, OPENCV, TORCH
+from taichi_canny.bench.measuring import Job
+from taichi_canny.bench.racing import THOROUGH
+from taichi_canny.bench.report import BASELINE
+
+LAUNCH_ALLOWANCE_MICROSECONDS = 10
+FEW_CORES = 2
+
+FRAME = Case()
+SMALL_FRAME = Case(size=(512, 512))
+FULL_HD_FRAME = Case(size=FULL_HD)
+HUGE_FRAME = Case(size=(16384, 16384))
+BATCH_OF_4K = Case(batch=16)
+BATCH_OF_SMALL = replace(SMALL_FRAME, batch=64)
+HINTS = replace(BATCH_OF_SMALL, stage="hints", interface="torch", channels=3, dtype="float16")
+NUMPY_FRAME = Case(interface="numpy")
+CHAIN = replace(NUMPY_FRAME, stage="chain", channels=3)
+CAMERA = replace(CHAIN, stage="camera", size=HD)
+THRESHOLD_RULES = tuple(Case("auto_thresholds", method=method) for method in ("median", "otsu", "quantile"))
+LARGE_FILTERS = {
+    "`to_gray`": Case("to_gray", size=UHD_8K, channels=3),
+    "`gaussian_blur`, 5x5": Case("gaussian_blur", size=UHD_8K),
+    "`dilate`, 3x3": Case("dilate", size=UHD_8K, window=3),
+    "`erode`, 3x3": Case("erode", size=UHD_8K, window=3),
+    "`resize` down, nearest": Case("resize", size=UHD_8K, channels=3, method="nearest", zoom=0.4),
+    "`resize` down, linear": Case("resize", size=UHD_8K, channels=3, method="linear", zoom=0.4),
+    "`resize` down, area": Case("resize", size=UHD_8K, channels=3, method="area", zoom=0.4),
+    "`resize` up, Lanczos": Case("resize", channels=3, method="lanczos", zoom=2),
+    "`pack_chw`": Case("pack_chw", size=UHD_8K, channels=3),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """Our speed over a rival's, in the worst of some cases. `must` and `aim` are the least values that count."""
+
+    title: str
+    rival: str
+    must: float | None
+    aim: float | None
+    cases: tuple[str, ...]
+    score: Callable  # of a result and its report; None if it was not measured
+    jobs: tuple[Job, ...] = ()
+    backend: str = "cuda"
+    few_cores: bool = False
+    or_near_empty_launch: bool = False
+
+
+@dataclass(frozen=True)
+class Standing:
+    verdict: str  # "aim reached", "reached", "at the launch limit", "short of the aim", "missed", "failed", "not run"
+    ratio: float | None = None
+    run: object = None
+    result: object = None  # the worst case
+
+
+def _speed_over(*names, scale=1):
+    def score(result, report):
+        speedups = [result.entries[name].speedup for name in names if name in result.entries]
+        fastest_rival = min(filter(None, speedups), default=None)
+        return fastest_rival and fastest_rival * scale
+
+    return score
+
+
+def _against(peers, title, cases, must, aim=None, rival=None, **options):
+    peers = peers if isinstance(peers, tuple) else (peers,)
+    entrants = (*peers, EMPTY_LAUNCH) if options.get("or_near_empty_launch") else peers
+    jobs = tuple(Job(case, entrants, THOROUGH) for case in cases)
+    score = _speed_over(*(peer.name for peer in peers))
+    return Target(title, rival or peers[0].name, must, aim, _names(cases), score, jobs, **options)
+
+
+def _against_frame(title, cases, at_most_times):
+    """Beside our own resident 4K photo, per pixel."""
+    jobs = tuple(Job(case, (), THOROUGH, baseline=FRAME) for case in cases)
+    score = _speed_over(BASELINE, scale=cases[0].pixels / FRAME.pixels)
+    return Target(title, "our 4K photo", 1 / at_most_times, None, _names(cases), score, jobs)
+
+
+def _scratch_target(title, rival, case, allowed_per_pixel, baseline=None):
+    def score(result, report):
+        allowed, used = allowed_per_pixel(result), result.ours.scratch_bytes
+        return allowed * case.pixels / used if allowed and used else None
+
+    return Target(title, rival, 1, None, (case.name,), score, (Job(case, (), THOROUGH, baseline, weigh_scratch=True),))
+
+
+def _baseline_scratch_per_pixel(result):
+    return (result.entries[BASELINE].scratch_bytes or 0) / FRAME.pixels if BASELINE in result.entries else None
+
+
+def _speed_over_cuda(result, report):
+    _, on_cuda = find(report, "cuda", result.case)
+    if not (on_cuda and on_cuda.ours.back_to_back):
+        return None
+    return on_cuda.ours.back_to_back.median / result.ours.back_to_back.median
+
+
+def _names(cases):
+    return tuple(case.name for case in cases)
+
+
+def _numpy_cases(apertures):
+    return [replace(NUMPY_FRAME, size=size, aperture=aperture) for size in (FULL_HD, UHD_4K) for aperture in apertures]
+
+
+def _startup_target(title, case, at_most_times):
+    return Target(title, startup.BARE_TAICHI, 1 / at_most_times, None, (case,), _speed_over(startup.BARE_TAICHI))
+
+
+_HARD_FRAMES = [Case(scene=scene) for scene in (scenes.NOISE, *scenes.MOSTLY_WEAK)]
+_GPU_PEERS = (NPP, TORCH, KORNIA_RS, OPENCL)
+
+TARGETS = (
+    _against(NPP, "One resident gray 4K frame", [FRAME], 2, 3),
+    _against(KORNIA_RS, "One resident gray 4K frame", [FRAME], 10),
+    _against(NPP, "16 gray 4K frames", [BATCH_OF_4K], 2.5, 4),
+    _against(NPP, "64 gray 512x512 frames", [BATCH_OF_SMALL], 5, 10),
+    _against(NPP, "4K, RGB", [Case(channels=3)], 1.5, 2.5),
+    _against(NPP, "4K, aperture 5", [Case(aperture=5)], 1.5, 2.5),
+    _against(NPP, "4K, L2", [Case(l2=True)], 1.5, 2.5),
+    _against(NPP, "4K, odd width", [Case(size=(3839, 2160))], 1.5, 2.5),
+    _against(NPP, "4K, the worst scene", _HARD_FRAMES, 1, 2),
+    _against_frame("4K snake", [Case(scene=scenes.SNAKE)], 2),
+    _against(NPP, "One resident gray 1080p frame", [FULL_HD_FRAME], 0.9, 1.5, or_near_empty_launch=True),
+    _against(KORNIA_RS, "One resident 512x512 frame", [SMALL_FRAME], 4, or_near_empty_launch=True),
+    _against(NPP, "One resident 512x512 frame", [SMALL_FRAME], None, 1),
+    _against(OPENCV, "NumPy in and out, 1080p and 4K, every aperture", _numpy_cases((3, 5, 7)), 4, 10),
+    _against(OPENCV, "NumPy in and out, 512x512", [replace(SMALL_FRAME, interface="numpy")], 1.5, 3),
+    _against(OPENCL, "Vulkan, resident 4K", [FRAME], 3, backend="vulkan"),
+    Target("Vulkan, resident 4K", "our CUDA", None, 1, (FRAME.name,), _speed_over_cuda, backend="vulkan"),
+    _against(OPENCV, "Vulkan, NumPy in and out, 4K", [NUMPY_FRAME], 1.5, 4, backend="vulkan"),
+    _against(OPENCV, "Vulkan, 720p camera loop, read back", [CAMERA], 1, 3, "OpenCV and NumPy", backend="vulkan"),
+    _against(OPENCV, "CPU, 1080p and 4K, all cores", _numpy_cases((3,)), 1, 2, backend="cpu"),
+    _against(OPENCV, "CPU, 1080p and 4K, 2 cores", _numpy_cases((3,)), 1, 2, backend="cpu", few_cores=True),
+    _against(OPENCV, "64 float16 `BCHW` frames to hints", [HINTS], 50, rival="`.cpu()`, OpenCV, `.cuda()`"),
+    _against(KORNIA, "64 float16 `BCHW` frames to hints", [HINTS], 20),
+    _against_frame("4K torch tensor", [Case(interface="torch")], 1.1),
+    _against(OPENCV, "4K chain, NumPy RGB to a resident tensor", [CHAIN], 5, rival="OpenCV and NumPy"),
+    _against_frame("4K `canny_stages`", [Case("canny_stages")], 3),
+    *(
+        _against(_GPU_PEERS, f"8K {title}", [case], 1 / 1.5, rival="fastest GPU peer")
+        for title, case in LARGE_FILTERS.items()
+    ),
+    _against(CUCIM, "4K uint16", [Case(dtype="uint16")], 10),
+    _against_frame("4K with a mask", [Case("masked")], 1.15),
+    _against_frame("4K `auto_thresholds`, the slowest rule", THRESHOLD_RULES, 1),
+    _against_frame("4K `edge_points`, its Canny included", [Case("edge_points")], 2),
+    _against_frame("16384x16384, per pixel", [HUGE_FRAME], 1),
+    _scratch_target("4K, thrift of scratch memory", "2 bytes a pixel", FRAME, lambda result: 2),
+    _scratch_target("16384x16384, thrift per pixel", "our 4K photo", HUGE_FRAME, _baseline_scratch_per_pixel, FRAME),
+    _startup_target("Start to first result, empty cache", startup.COLD, 3),
+    _startup_target("Start to first result, warm cache", startup.WARM, 1.7),
+)
+
+
+def find(report, backend, case, few_cores=False):
+    """The run and result of a case, on all of the machine's cores or on few; None for what the report lacks."""
+    runs = [run for run in report.runs if run.backend == backend and (run.cores == FEW_CORES or not few_cores)]
+    run = max(runs, key=lambda run: run.cores, default=None)
+    return run, next((result for result in run.results if result.case == case), None) if run else None
+
+
+def standing(target, report):
+    found = [find(report, target.backend, case, target.few_cores) for case in target.cases]
+    for run, result in found:
+        if result and result.failure:
+            return Standing("failed", None, run, result)
+    ratios = [result and target.score(result, report) for _, result in found]
+    if None in ratios:
+        return Standing("not run")
+    ratio = min(ratios)
+    run, result = found[ratios.index(ratio)]
+    return Standing(_verdict(target, ratio, result), ratio, run, result)
+
+
+def _verdict(target, ratio, result):
+    if target.aim and ratio >= target.aim:
+        return "aim reached"
+    if target.must is None:
+        return "short of the aim"
+    if ratio >= target.must:
+        return "reached"
+    empty = result.times.get(EMPTY_LAUNCH.name) if target.or_near_empty_launch else None
+    if empty and result.ours.back_to_back.median <= empty.median + LAUNCH_ALLOWANCE_MICROSECONDS:
+        return "at the launch limit"
+    return "missed"

@@ -1,0 +1,7 @@
+"""The benchmark harness behind `taichi-canny bench`, which races the public calls against their peers.
+
+What is raced:  scenes -> cases -> workload
+Who races:      contenders/, checked by `checking` against OpenCV
+How:            racing (the clock), measuring (one case), workers and schedule (a process per backend)
+What is kept:   report (JSON), table, chart
+"""

@@ -1,0 +1,81 @@
+"""A case: one job, on one kind of input, described so that every contender can do the same."""
+
+from dataclasses import dataclass, replace
+
+from taichi_canny.bench.scenes import PHOTO, Scene
+
+HD, FULL_HD, UHD_4K, UHD_8K = (1280, 720), (1920, 1080), (3840, 2160), (7680, 4320)
+
+BLUR_SIGMA = 1.4
+PACK_SCALE = 1 / 255
+PACK_MEAN, PACK_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+# The response to a step, relative to aperture 3. Thresholds follow it, so that each aperture finds like edges.
+_APERTURE_GAIN = {3: 1, 5: 12, 7: 160}
+_WINDOWED_STAGES = ("gaussian_blur", "dilate", "erode")
+
+
+@dataclass(frozen=True)
+class Case:
+    """`stage` is a public function's name, or one of these uses of them:
+
+    masked    `canny` with a mask
+    hints     `canny` from float `BCHW` frames to three channels
+    chain     upload, gray, blur, Canny and packing, left on the device
+    camera    the same chain, read back
+    """
+
+    stage: str = "canny"
+    interface: str = "image"  # "image" (a resident tc.Image), "numpy" or "torch"
+    size: tuple[int, int] = UHD_4K  # width, height
+    scene: Scene = PHOTO
+    channels: int = 1
+    batch: int = 0  # 0 is a single frame, with no batch axis
+    dtype: str = "uint8"
+    aperture: int = 3
+    l2: bool = False
+    view: bool = False  # a region of a larger image
+    method: str = ""  # of `resize` and `auto_thresholds`
+    zoom: float = 1  # of `resize`
+    window: int = 5  # of the blur, `dilate` and `erode`
+
+    @property
+    def name(self) -> str:
+        """Such as `canny-image-3840x2160-photo-rgb-a5`. Defaults are left out."""
+        details = {
+            ("", "gray", "2ch", "rgb", "rgba")[self.channels]: self.channels > 1,
+            f"batch{self.batch}": self.batch,
+            self.dtype: self.dtype != "uint8",
+            f"a{self.aperture}": self.aperture != 3,
+            "l2": self.l2,
+            "view": self.view,
+            self.method: self.method,
+            f"zoom{self.zoom:g}": self.zoom != 1,
+            f"window{self.window}": self.stage in _WINDOWED_STAGES,
+        }
+        basics = [self.stage, self.interface, "{}x{}".format(*self.size), self.scene.name]
+        return "-".join(basics + [detail for detail, shown in details.items() if shown])
+
+    @property
+    def pixels(self) -> int:
+        return self.size[0] * self.size[1] * max(1, self.batch)
+
+    @property
+    def thresholds(self) -> tuple[int, int]:
+        """On the 0-255 scale."""
+        gain = _APERTURE_GAIN[self.aperture]
+        return self.scene.low * gain, self.scene.high * gain
+
+    @property
+    def own_thresholds(self) -> tuple[int, int]:
+        """In the units that `tc.canny` takes for this dtype."""
+        low, high = self.thresholds
+        return (low * 257, high * 257) if self.dtype == "uint16" else (low, high)
+
+    @property
+    def output_size(self) -> tuple[int, int]:
+        return round(self.size[0] * self.zoom), round(self.size[1] * self.zoom)
+
+    def shrunk(self) -> "Case":
+        """A small case that compiles the same kernels: the width keeps its alignment."""
+        return replace(self, size=(160 + self.size[0] % 32, 80), batch=min(self.batch, 2))

@@ -1,0 +1,15 @@
+"""Who races: this package, and a module per peer. A peer's library is imported only when it enters a race."""
+
+from taichi_canny.bench.contenders.cucim import CUCIM
+from taichi_canny.bench.contenders.kornia import KORNIA
+from taichi_canny.bench.contenders.kornia_rs import KORNIA_RS
+from taichi_canny.bench.contenders.npp import NPP
+from taichi_canny.bench.contenders.opencv import OPENCL, OPENCV
+from taichi_canny.bench.contenders.ours import OURS
+from taichi_canny.bench.contenders.torch_stages import TORCH
+
+PEERS = (OPENCV, OPENCL, NPP, KORNIA_RS, KORNIA, CUCIM, TORCH)
+# The others spread edges a step per launch, and take about a second on a weak path that crosses a 4K frame.
+PEERS_FOR_LONG_PATHS = (OPENCV, NPP, KORNIA, CUCIM)
+
+__all__ = ["CUCIM", "KORNIA", "KORNIA_RS", "NPP", "OPENCL", "OPENCV", "OURS", "PEERS", "PEERS_FOR_LONG_PATHS", "TORCH"]

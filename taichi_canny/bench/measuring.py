@@ -1,0 +1,135 @@
+"""One case from start to finish: enter the contenders, check their results, race them and record it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+import taichi_canny as tc
+from taichi_canny.bench import checking, machine
+from taichi_canny.bench.cases import Case
+from taichi_canny.bench.contenders import OURS, PEERS
+from taichi_canny.bench.contenders.base import Contender
+from taichi_canny.bench.racing import QUICK, Effort, Racer, paired_speedup, run_rounds
+from taichi_canny.bench.report import BASELINE, OUR_NAME, Entry, Result, Run, Spread, rounded
+from taichi_canny.bench.workload import Workload
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    peers: tuple[Contender, ...] = PEERS
+    effort: Effort = QUICK
+    baseline: Case | None = None  # another case of ours, to race in the same rounds
+    weigh_scratch: bool = False  # not the default, since a receipt compiles each pass again
+
+
+class Race:
+    """A job on this process's backend. A contender that fails is recorded, and the others go on."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._run = machine.empty_run()
+        self._result = Result(job.case.name, {OUR_NAME: Entry()})
+        self.racers: dict[str, Racer] = {}
+
+    def enter_all(self) -> None:
+        job, backend = self._job, self._run.backend
+        with self._recording_errors(OUR_NAME):
+            workload = Workload(job.case, job.effort.most_inputs)
+            self._result.inputs = workload.count
+            expected = self._expected(workload)
+            for contender in (OURS, *job.peers):
+                if contender.enters(job.case, backend):
+                    self._enter(contender.name, contender, workload, expected)
+        if job.baseline:
+            with self._recording_errors(BASELINE):
+                self._enter(BASELINE, OURS, Workload(job.baseline, job.effort.most_inputs), None)
+
+    def run(self) -> Run:
+        """A run that holds this one result."""
+        self.enter_all()
+        for name, racer in list(self.racers.items()):
+            with self._recording_errors(name):
+                racer.calibrate()
+        run_rounds([partial(self._take_turn, name) for name in self.racers], self._job.effort.rounds)
+        for name, racer in self.racers.items():
+            entry = self._result.entries[name]
+            entry.back_to_back, entry.one_call = Spread.of(racer.back_to_back), Spread.of(racer.one_call)
+            entry.rounds = len(racer.one_call)
+            if name != OUR_NAME and OUR_NAME in self.racers:
+                entry.speedup = rounded(paired_speedup(self.racers[OUR_NAME].back_to_back, racer.back_to_back))
+        self._run.results = [self._result]
+        return self._run
+
+    def _expected(self, workload: Workload) -> list[np.ndarray] | None:
+        try:
+            return checking.expected_outputs(workload)
+        except ImportError as error:
+            self._run.missing["the check against OpenCV"] = str(error)
+            return None
+
+    def _enter(self, name: str, contender: Contender, workload: Workload, expected: list[np.ndarray] | None) -> None:
+        with self._recording_errors(name):
+            try:
+                self._run.versions[contender.name] = contender.load()
+                runner = contender.prepare(workload, self._run.backend)
+            except (ImportError, OSError) as error:
+                if contender is OURS:
+                    raise
+                self._run.missing[name] = str(error)
+                return
+            racer, entry = Racer(runner, self._job.effort), Entry()
+            result = racer.warm_up()
+            outputs = runner.read(result) if runner.read else None
+            if outputs and expected:
+                entry.differing = checking.count_differing(workload.case.stage, outputs, expected)
+            if outputs and name == OUR_NAME:
+                self._result.moved_bytes = workload.input_bytes + _output_bytes(workload.case, outputs)
+            if self._job.weigh_scratch and name in (OUR_NAME, BASELINE):
+                entry.scratch_bytes = _scratch_bytes(racer)
+            self._result.entries[name], self.racers[name] = entry, racer
+
+    def _take_turn(self, name: str) -> None:
+        if name in self.racers:
+            with self._recording_errors(name):
+                self.racers[name].take_turn()
+
+    @contextmanager
+    def _recording_errors(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a panic in Rust code is not an Exception
+            self._result.entries[name] = Entry(error=f"{type(error).__name__}: {error}"[:400])
+            self.racers.pop(name, None)
+
+
+def measure(job: Job) -> Run:
+    run = Race(job).run()
+    tc.empty_cache()  # so that no case depends on what the last one left in the pool
+    return run
+
+
+def rehearse(jobs: list[Job]) -> None:
+    """Import and compile what the jobs need, on small images. What fails here fails again when it is measured."""
+    small = replace(QUICK, most_inputs=2)
+    for job in jobs:
+        with suppress(Exception):
+            baseline = job.baseline.shrunk() if job.baseline else None
+            Race(replace(job, case=job.case.shrunk(), baseline=baseline, effort=small)).enter_all()
+
+
+def _output_bytes(case: Case, outputs: list[np.ndarray]) -> int:
+    # Float16 edges are widened on their way to the host.
+    return sum(output.size * 2 if case.dtype == "float16" else output.nbytes for output in outputs)
+
+
+def _scratch_bytes(racer: Racer) -> int:
+    tc.empty_cache()
+    with tc.profile() as receipt:
+        racer.call_and_wait()
+    return int(receipt.scratch_bytes)

@@ -1,0 +1,98 @@
+"""Running jobs on several backends: processes compile side by side, then race one at a time on a quiet machine."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import taichi_canny as tc
+from taichi_canny.bench import machine
+from taichi_canny.bench.measuring import Job, measure, rehearse
+from taichi_canny.bench.report import OUR_NAME, Entry, Report, Result, Run
+from taichi_canny.bench.workers import Worker, WorkerError
+
+
+@dataclass(frozen=True)
+class Lane:
+    """A backend and its jobs."""
+
+    backend: str
+    jobs: Sequence[Job]
+    cores: int | None = None  # None is all of them
+    processes: int = 1  # more of them shorten compilation, and change no figure
+
+
+class Crew:
+    """The workers of one lane. Jobs that need the same kernels go to the same worker."""
+
+    def __init__(self, lane: Lane, stack: ExitStack, timeout: float) -> None:
+        self.lane = lane
+        kernels = list(dict.fromkeys(map(_kernels_of, lane.jobs)))
+        count = max(1, min(lane.processes, len(kernels)))
+        self.workers = [stack.enter_context(Worker(lane.backend, lane.cores, timeout)) for _ in range(count)]
+        self._worker_for = {key: self.workers[index % count] for index, key in enumerate(kernels)}
+        self.device = ""
+
+    def rehearse(self, worker: Worker) -> str | None:
+        """Returns why the backend does not start, if it does not."""
+        try:
+            self.device = worker.start_backend()
+        except WorkerError as error:
+            return str(error)
+        try:
+            worker.call(rehearse, [job for job in self.lane.jobs if self._worker_for[_kernels_of(job)] is worker])
+        except WorkerError:
+            worker.restart()  # the job at fault will be named when it is measured
+        return None
+
+    def describe(self) -> Run:
+        try:
+            return self.workers[0].call(machine.run_with_bandwidth)
+        except WorkerError as error:
+            run = self.run_of()
+            run.missing["the memory floor"] = str(error)
+            return run
+
+    def measure(self, job: Job) -> Run:
+        worker = self._worker_for[_kernels_of(job)]
+        try:
+            run = worker.call(measure, job)
+        except WorkerError as error:
+            run = self.run_of(Result(job.case.name, {OUR_NAME: Entry(error=str(error))}))
+        if run.results[0].faults:
+            try:
+                worker.call(tc.synchronize)
+            except WorkerError:  # a faulting kernel spoils a CUDA context for good
+                worker.restart()
+        return run
+
+    def run_of(self, *results: Result) -> Run:
+        return Run(self.lane.backend, self.device, self.lane.cores or machine.usable_cores(), results=list(results))
+
+
+@contextmanager
+def crews_for(lanes: Sequence[Lane], report: Report, timeout: float = 300) -> Iterator[list[Crew]]:
+    """Crews that are ready to race. The report gets a run for each, and the reason for each that is left out."""
+    with ExitStack() as stack:
+        crews = [Crew(lane, stack, timeout) for lane in lanes]
+        members = [(crew, worker) for crew in crews for worker in crew.workers]
+        threads = ThreadPoolExecutor(len(members) or 1)
+        try:
+            refusals = list(threads.map(lambda member: member[0].rehearse(member[1]), members))
+        finally:
+            threads.shutdown(wait=False)  # on Ctrl-C, the threads end when their workers are stopped
+        for (crew, worker), refusal in zip(members, refusals, strict=True):
+            if refusal:
+                report.unavailable[crew.lane.backend] = refusal
+                worker.dismiss()
+        ready = [crew for crew in crews if crew.lane.backend not in report.unavailable]
+        for crew in ready:
+            report.add(crew.describe())
+        yield ready
+        for _, worker in members:
+            worker.dismiss()
+
+
+def _kernels_of(job: Job) -> tuple[object, ...]:
+    case = job.case
+    return case.stage, case.channels, case.dtype, case.aperture, case.l2, case.method, case.window

@@ -1,0 +1,74 @@
+"""A case's inputs on the host, for each contender to put where it needs them."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+import taichi_canny as tc
+from taichi_canny.bench import scenes
+from taichi_canny.bench.cases import Case
+
+Operands = tuple[np.ndarray, ...]
+Placed = TypeVar("Placed")
+
+# Inputs are rotated through this much memory, about twice a large GPU's L2 cache, so that calls read from DRAM.
+ROTATION_BYTES = 96 << 20
+_PICTURES_IN_A_BATCH = 6
+# Results are checked on the second input, when scratch memory still holds the first one's.
+CHECKED_INPUT = 1
+
+
+class Workload:
+    """`count` inputs in separate buffers, which cycle through a picture's flips."""
+
+    def __init__(self, case: Case, most_inputs: int) -> None:
+        self.case = case
+        first = self._operands(0)
+        self.input_bytes = sum(operand.nbytes for operand in first)
+        self.count = max(2, min(most_inputs, -(-ROTATION_BYTES // self.input_bytes)))
+        self._variants = [first, *map(self._operands, range(1, min(self.count, scenes.FLIPS)))]
+
+    def placed(self, place: Callable[..., Placed]) -> list[Placed]:
+        """`place(*operands)` for each input. It must copy them."""
+        return [place(*self._variants[index % len(self._variants)]) for index in range(self.count)]
+
+    def frames(self, variant: int) -> list[np.ndarray]:
+        """The uint8 frames from which an input is made."""
+        case = self.case
+        width, height = case.size
+        return [
+            scenes.draw(
+                case.scene, height, width, case.channels, variant + scenes.FLIPS * (index % _PICTURES_IN_A_BATCH)
+            )
+            for index in range(max(1, case.batch))
+        ]
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """The ellipse that fills the frame, as 0 and 255."""
+        across, down = (np.linspace(-1, 1, length, dtype=np.float32) ** 2 for length in self.case.size)
+        return (across <= 1 - down[:, None]) * np.uint8(255)
+
+    def _operands(self, variant: int) -> Operands:
+        case = self.case
+        frames = self.frames(variant)
+        if case.stage == "hints":
+            frames = [frame.transpose(2, 0, 1) for frame in frames]
+        image = _stored_as(np.array(frames) if case.batch else frames[0], case.dtype)
+        if case.stage == "masked":
+            return image, self.mask
+        if case.stage in ("suppress", "hysteresis"):
+            # A fault here cannot hide: the expected answer comes from the frame, by OpenCV alone.
+            stages = tc.canny_stages(image, *case.thresholds, aperture=case.aperture, l2=case.l2)
+            return (stages.dx, stages.dy) if case.stage == "suppress" else (stages.labels,)
+        return (image,)
+
+
+def _stored_as(levels: np.ndarray, dtype: str) -> np.ndarray:
+    """The same picture over the whole range of uint16, or from 0 to 1 in a float type."""
+    if dtype == "uint8":
+        return levels
+    table = np.arange(256) * 257 if dtype == "uint16" else np.arange(256) / 255
+    return table.astype(dtype)[levels]

@@ -1,0 +1,155 @@
+"""`taichi-canny bench`: race every working backend against the libraries that are installed."""
+
+import argparse
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from rich.console import Console
+
+from taichi_canny.bench import machine, scenes, table
+from taichi_canny.bench.cases import FULL_HD, UHD_4K, Case
+from taichi_canny.bench.contenders import PEERS_FOR_LONG_PATHS
+from taichi_canny.bench.measuring import Job
+from taichi_canny.bench.racing import THOROUGH
+from taichi_canny.bench.report import Report, Spread
+from taichi_canny.bench.schedule import Lane, crews_for
+from taichi_canny.cli.errors import FileError, RunError, cause_of
+from taichi_canny.cli.pictures import MAX_PIXELS, PictureFile
+from taichi_canny.runtime.session import BACKENDS
+
+_SIZES = ((512, 512), FULL_HD, UHD_4K)
+_INTERFACES = ("image", "numpy")
+_SMALLEST_SIDE = 32  # the drawn scenes need room
+
+
+def main(argv: list[str]) -> int:
+    given = _parse(argv)
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    try:
+        return _compare(given, console) if given.compare else _race(given, console)
+    except (RunError, OSError) as error:
+        Console(stderr=True, markup=False, emoji=False, soft_wrap=True).print(table.plain(f"taichi-canny: {error}"))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="taichi-canny bench",
+        description="Race each working backend against the installed peers, and write a table, JSON and a chart.",
+    )
+    add = parser.add_argument
+    add("pictures", nargs="*", type=Path, metavar="PICTURE", help="race on these, in place of the built-in scenes")
+    add("--backend", action="append", choices=BACKENDS, help="only this backend; may be repeated")
+    add("--size", action="append", type=_size, metavar="WxH", help="of the built-in scenes; may be repeated")
+    add("-o", "--output", type=Path, metavar="FILE.json", help="the report (default: bench.json)")
+    add("--chart", type=Path, metavar="FILE.svg", help="the chart (default: beside the report)")
+    add("--compare", nargs="+", type=Path, metavar="FILE.json", help="set reports side by side, or show one again")
+    given = parser.parse_intermixed_args(argv)
+    if given.compare and (given.pictures or given.backend or given.size or given.output):
+        parser.error("--compare reads reports and races nothing, so it goes only with --chart")
+    if given.pictures and given.size:
+        parser.error("--size is for the built-in scenes; a picture is raced at its own size")
+    if not given.compare:
+        given.output = given.output or Path("bench.json")
+    for option, path, suffix in (("--output", given.output, ".json"), ("--chart", given.chart, ".svg")):
+        if path and path.suffix.lower() != suffix:
+            parser.error(f"{option} must name a {suffix} file")
+        if path and not path.parent.is_dir():
+            parser.error(f"{option}: there is no folder {table.plain(path.parent)}")
+    return given
+
+
+def _size(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)x(\d+)", text)
+    width, height = map(int, found.groups()) if found else (0, 0)
+    if min(width, height) < _SMALLEST_SIDE or width * height > MAX_PIXELS:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not WxH, with sides of at least {_SMALLEST_SIDE} and at most {MAX_PIXELS:,} pixels"
+        )
+    return width, height
+
+
+def _race(given: argparse.Namespace, console: Console) -> int:
+    pictures = dict.fromkeys(given.pictures)
+    jobs = [job for path in pictures for job in _jobs_for_picture(path)] or _built_in_jobs(given.size or _SIZES)
+    lanes = [Lane(backend, jobs) for backend in dict.fromkeys(given.backend or BACKENDS)]
+    report = machine.empty_report()
+    with console.status("Starting the backends and compiling") as status, crews_for(lanes, report) as crews:
+        for crew in crews:
+            for number, job in enumerate(jobs, 1):
+                status.update(f"Racing on {crew.lane.backend}: {number} of {len(jobs)}")
+                report.add(crew.measure(job))
+                report.save(given.output)
+    for part in table.show_report(report):
+        console.print(part)
+    if not report.runs:
+        raise RunError("no backend started; `taichi-canny doctor` says what to install")
+    console.print(table.plain(f"Wrote {given.output}"))
+    _draw_report(report, given.chart or given.output.with_suffix(".svg"), console)
+    return int(bool(report.failures() or (given.backend and report.unavailable)))
+
+
+def _built_in_jobs(sizes: Sequence[tuple[int, int]]) -> list[Job]:
+    scene = scenes.PHOTO if find_spec("skimage") else scenes.TEXTURE
+    largest = Case(size=max(sizes, key=lambda size: size[0] * size[1]), scene=scene)
+    cases = [
+        *(replace(largest, size=size, interface=interface) for size in sizes for interface in _INTERFACES),
+        replace(largest, channels=3),
+        replace(largest, scene=scenes.NOISE),
+    ]
+    snake = Job(replace(largest, scene=scenes.SNAKE), PEERS_FOR_LONG_PATHS, THOROUGH)
+    return [*(Job(case, effort=THOROUGH) for case in dict.fromkeys(cases)), snake]
+
+
+def _jobs_for_picture(path: Path) -> list[Job]:
+    try:
+        with path.open("rb") as file:
+            picture = PictureFile(file)
+            pixels = picture.read(picture.pages[0], None).eight_bit()[0]
+    except (FileError, OSError) as error:
+        raise RunError(f"{path}: {cause_of(error)}") from None
+    height, width, channels = pixels.shape
+    scene = scenes.from_picture(table.plain(path), pixels[..., 0] if channels == 1 else pixels)
+    return [
+        Job(Case("canny", interface, (width, height), scene, channels), effort=THOROUGH) for interface in _INTERFACES
+    ]
+
+
+def _compare(given: argparse.Namespace, console: Console) -> int:
+    try:
+        reports = {str(path): Report.load(path) for path in given.compare}
+    except ValueError as error:
+        raise RunError(error) from None
+    if len(reports) > 1:
+        console.print(table.show_comparison(reports))
+        if given.chart:
+            _draw(table.our_times(reports), given.chart, console)
+        return 0
+    (report,) = reports.values()
+    for part in table.show_report(report):
+        console.print(part)
+    if given.chart:
+        _draw_report(report, given.chart, console)
+    return 0
+
+
+def _draw_report(report: Report, path: Path, console: Console) -> None:
+    rows = {f"{run.label}: {result.case}": result.times for run in report.runs for result in run.results}
+    _draw(rows, path, console)
+
+
+def _draw(rows: Mapping[str, Mapping[str, Spread]], path: Path, console: Console) -> None:
+    if not find_spec("matplotlib"):
+        console.print("A chart needs matplotlib: pip install 'taichi-canny[bench]'")
+        return
+    from taichi_canny.bench.chart import draw_times
+
+    draw_times(rows, "taichi-canny bench", path)
+    console.print(table.plain(f"Wrote {path}"))
