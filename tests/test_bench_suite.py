@@ -27,9 +27,7 @@ def python(*arguments):
 def result(case, ours, differing=0, **others):
     """With these times in microseconds."""
     entries = {OUR_NAME: Entry(Spread(ours, ours, ours), differing=differing)}
-    entries |= {
-        name: Entry(Spread(time, time, time), speedup=time / ours, differing=7) for name, time in others.items()
-    }
+    entries |= {name: Entry(Spread(t, t, t), speedup=t / ours, differing=7) for name, t in others.items()}
     return Result(getattr(case, "name", case), entries, moved_bytes=1_000_000)
 
 
@@ -64,9 +62,7 @@ def test_a_small_frame_may_instead_be_near_an_empty_launch(empty_launch, verdict
 
 def test_a_row_is_scored_by_its_worst_case_and_needs_them_all():
     title = "4K `auto_thresholds`, the slowest rule"
-    measured = [
-        result(c, time, **{BASELINE: 50}) for c, time in zip(targets.THRESHOLD_RULES, (10, 100, 20), strict=True)
-    ]
+    measured = [result(c, t, **{BASELINE: 50}) for c, t in zip(targets.THRESHOLD_RULES, (10, 100, 20), strict=True)]
     worst = standing(title, *measured)
     assert (worst.verdict, worst.ratio, worst.result) == ("missed", 0.5, measured[1])
     assert standing(title, measured[0], measured[2]).verdict == "not run"

@@ -26,7 +26,7 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, seconds: Sequence[float]) -> "Spread":
-        return cls(*(rounded(1e6 * pick(seconds)) for pick in (statistics.median, min, max)))  # type: ignore[operator]
+        return cls(*(rounded(1e6 * value) for value in (statistics.median(seconds), min(seconds), max(seconds))))
 
 
 @dataclass
@@ -158,5 +158,7 @@ def _result(entries: dict[str, dict[str, Any]], **fields: Any) -> Result:
 
 
 def _entry(fields: dict[str, Any]) -> Entry:
-    spreads = {key: Spread(*map(float, fields[key])) for key in ("back_to_back", "one_call") if key in fields}
-    return Entry(**{**fields, **spreads})
+    spreads: dict[str, Any] = {
+        key: Spread(*map(float, fields[key])) for key in ("back_to_back", "one_call") if key in fields
+    }
+    return Entry(**(fields | spreads))

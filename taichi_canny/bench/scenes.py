@@ -97,9 +97,12 @@ def _line_art(index: int) -> np.ndarray:
     random = np.random.default_rng(index)
     page = Image.new("L", (_TILE, _TILE), 255)
     pen = ImageDraw.Draw(page)
-    for stroke in (pen.line, pen.ellipse, pen.rectangle) * 10:
-        corners = np.sort(random.integers(0, _TILE, (2, 2)), axis=0).ravel().tolist()
-        stroke(corners, **{"fill" if stroke == pen.line else "outline": int(random.integers(0, 240))}, width=2)
+    for _ in range(10):
+        boxes = np.sort(random.integers(0, _TILE, (3, 2, 2)), axis=1).reshape(3, 4).tolist()
+        ink = int(random.integers(0, 240))
+        pen.line(boxes[0], fill=ink, width=2)
+        pen.ellipse(boxes[1], outline=ink, width=2)
+        pen.rectangle(boxes[2], outline=ink, width=2)
     return np.asarray(page)
 
 

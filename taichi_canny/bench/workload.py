@@ -38,12 +38,8 @@ class Workload:
         """The uint8 frames from which an input is made."""
         case = self.case
         width, height = case.size
-        return [
-            scenes.draw(
-                case.scene, height, width, case.channels, variant + scenes.FLIPS * (index % _PICTURES_IN_A_BATCH)
-            )
-            for index in range(max(1, case.batch))
-        ]
+        variants = (variant + scenes.FLIPS * (index % _PICTURES_IN_A_BATCH) for index in range(max(1, case.batch)))
+        return [scenes.draw(case.scene, height, width, case.channels, each) for each in variants]
 
     @cached_property
     def mask(self) -> np.ndarray:

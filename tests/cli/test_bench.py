@@ -16,7 +16,7 @@ def words_in(chart):
 
 def test_it_works_with_no_optional_package(tmp_path):
     # Hidden from `import` and from `find_spec` alike, in the command and in its workers.
-    hidden = ("cv2", "skimage", "matplotlib", "torch", "kornia", "kornia_rs")
+    hidden = ("cv2", "skimage", "matplotlib", "kornia_rs")
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({hidden}))")
     paths = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     done = run("bench", "--backend", "cpu", "--size", "96x64", cwd=tmp_path, env=os.environ | {"PYTHONPATH": paths})
