@@ -1,0 +1,26 @@
+"""OpenCV's exact Canny edges on any GPU. Importing starts no device; the first call does."""
+
+from taichi_canny import opencv, self_check
+from taichi_canny.control import device, empty_cache, init, profile, synchronize
+from taichi_canny.edges import canny
+from taichi_canny.image import Image, upload
+from taichi_canny.runtime import session
+from taichi_canny.stages import canny_stages, gradients, hysteresis, suppress
+
+__all__ = [
+    "Image",
+    "canny",
+    "canny_stages",
+    "device",
+    "empty_cache",
+    "gradients",
+    "hysteresis",
+    "init",
+    "opencv",
+    "profile",
+    "suppress",
+    "synchronize",
+    "upload",
+]
+
+session.passes_self_check = self_check.passes

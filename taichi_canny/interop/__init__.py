@@ -1,0 +1,1 @@
+"""Other libraries' arrays, each opened as strided memory, and results made in the same kind."""

@@ -1,0 +1,68 @@
+"""NumPy arrays and PIL images."""
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from taichi_canny.interop.kind import Kind, Operand, Place, Spec, known_dtype, register
+from taichi_canny.runtime.device import Device
+
+
+@functools.cache
+def _dtype_name(dtype: np.dtype) -> str:  # `dtype.name` is slow
+    return known_dtype(dtype.name)
+
+
+def open_host(array: np.ndarray, kind: str) -> Operand:
+    dtype = _dtype_name(array.dtype)
+    if not array.dtype.isnative:
+        array = array.astype(dtype)
+    address = array.ctypes.data
+    return Spec(kind, Place.HOST, dtype, array.shape, array.strides, address & 3), address & ~3, array, 0
+
+
+@register
+class NumPy(Kind):
+    name = "NumPy"
+
+    def accepts(self, array: Any) -> bool:
+        return isinstance(array, np.ndarray)
+
+    def open(self, array: Any, device: Device) -> Operand:
+        return open_host(array, self.name)
+
+    def check_writable(self, array: Any) -> None:
+        if not array.flags.writeable:
+            raise ValueError("it is read-only")
+
+    def written(self, array: Any, operand: Operand) -> None:
+        if operand[2] is not array:
+            array[...] = operand[2]
+
+    def new(self, spec: Spec, like: Any, device: Device) -> tuple[Any, Any]:
+        # NumPy knows "bfloat16" once ml_dtypes is imported, as it must be for an input of that type.
+        result = device.new_host_array(spec.shape, np.dtype(spec.dtype))
+        return result, result.ctypes.data
+
+
+@register
+class Pil(Kind):
+    name = "PIL"
+
+    def accepts(self, array: Any) -> bool:
+        return "PIL.Image" in sys.modules and isinstance(array, sys.modules["PIL.Image"].Image)
+
+    def open(self, array: Any, device: Device) -> Operand:
+        from taichi_canny.interop.pillow import as_shown
+
+        return open_host(as_shown(array), self.name)
+
+    new = NumPy.new
+
+    def deliver(self, result: Any, like: Any) -> Any:
+        from PIL import Image
+
+        is_picture = result.ndim == 2 or (result.ndim == 3 and result.shape[2] > 1)
+        return Image.fromarray(result) if is_picture and result.dtype == np.uint8 and result.size else result

@@ -1,0 +1,125 @@
+"""What the package needs to know of an array, and the adapter that finds it out."""
+
+import enum
+import math
+import warnings
+from typing import Any, NamedTuple
+
+from taichi_canny.runtime import receipt
+from taichi_canny.runtime.device import Device
+
+ITEM_BYTES = {"bool": 1, "bfloat16": 2} | {
+    f"{family}{8 * size}": size for family in ("uint", "int", "float") for size in (1, 2, 4, 8)
+}
+
+
+class Place(enum.IntEnum):
+    HOST = 0
+    DEVICE = 1
+    OPAQUE = 2  # on the device, but only a typed Taichi kernel can reach it
+
+
+class Spec(NamedTuple):
+    """All that a plan depends on. Two arrays with equal specs differ only in address."""
+
+    kind: str
+    place: Place
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    offset: int = 0  # of the first element from the operand's base
+    layout: str | None = None
+    value_range: tuple[float, float] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * ITEM_BYTES[self.dtype]
+
+
+# An opened array: its spec; its base (a word-aligned address, or a Taichi container); the object that keeps
+# the memory alive; and the CUDA stream that it is used on, or 0 for the default one.
+Operand = tuple[Spec, Any, Any, int]
+
+
+class Kind:
+    """The adapter for one family of arrays."""
+
+    name: str
+    result_kind: str | None = None  # if results are of another kind
+    stream_ordered = True  # whether its allocator waits for the operand's stream before it reuses memory
+
+    def accepts(self, array: Any) -> bool:
+        raise NotImplementedError
+
+    def open(self, array: Any, device: Device) -> Operand:
+        """Describe the array. A ValueError or TypeError finishes the sentence "`name` cannot be used: "."""
+        raise NotImplementedError
+
+    def check_writable(self, array: Any) -> None:
+        raise TypeError(f"a {self.name} array cannot be changed. Leave `out` out, and use the result")
+
+    def written(self, array: Any, operand: Operand) -> None:
+        """Finish with an `out` that has been filled."""
+
+    def new(self, spec: Spec, like: Any, device: Device) -> tuple[Any, Any]:
+        """Allocate a contiguous result for the input `like`. Returns it and its base."""
+        raise NotImplementedError
+
+    def deliver(self, result: Any, like: Any) -> Any:
+        """Turn what `new` made, now filled, into what the caller gets."""
+        return result
+
+
+KINDS: dict[str, Kind] = {}  # by name, in the order that they are asked
+_by_type: dict[type, Kind] = {}
+
+
+def register(kind: type[Kind]) -> type[Kind]:
+    KINDS[kind.name] = kind()
+    return kind
+
+
+def kind_of(array: Any) -> Kind:
+    found = _by_type.get(type(array))
+    if found is None:
+        # The protocols come last: most named kinds speak them too.
+        ranked = sorted(KINDS.values(), key=lambda kind: kind.name == "DLPack")
+        found = next((kind for kind in ranked if kind.accepts(array)), None)
+        if found is None:
+            raise TypeError(
+                f"it is a {type(array).__name__}, and must be a NumPy, torch, CuPy, JAX or Taichi array, "
+                "a PIL image or a tc.Image"
+            )
+        _by_type[type(array)] = found
+    return found
+
+
+def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def known_dtype(name: str) -> str:
+    if name not in ITEM_BYTES:
+        raise TypeError(f"its dtype {name} is not supported. Convert it to uint8")
+    return name
+
+
+def require_first_gpu(ordinal: int) -> None:
+    if ordinal != 0:
+        raise ValueError(
+            f"it is on CUDA device {ordinal}, and Taichi runs on device 0. Give each process one GPU: "
+            f"set CUDA_VISIBLE_DEVICES={ordinal} before anything uses CUDA"
+        )
+
+
+_warned = False
+
+
+def note_detour(where: object, device: Device, nbytes: int) -> None:
+    """Record that an array on a device that the backend cannot address is passing through the host."""
+    global _warned
+    receipt.count(downloaded=nbytes, waits=1)
+    if not _warned:
+        _warned = True
+        message = f"The {device.backend} backend cannot address arrays on {where}, so they pass through the host."
+        warnings.warn(message, RuntimeWarning, stacklevel=6)

@@ -1,0 +1,79 @@
+"""torch tensors. This module never imports torch: a tensor proves that the caller has."""
+
+import functools
+import sys
+from typing import Any
+
+from taichi_canny.interop.kind import (
+    ITEM_BYTES,
+    Kind,
+    Operand,
+    Place,
+    Spec,
+    known_dtype,
+    note_detour,
+    register,
+    require_first_gpu,
+)
+from taichi_canny.runtime import receipt
+from taichi_canny.runtime.device import Device
+
+
+@functools.lru_cache(maxsize=1024)
+def _spec(place: Place, dtype: Any, shape: tuple[int, ...], steps: tuple[int, ...], offset: int) -> Spec:
+    name = known_dtype(str(dtype).removeprefix("torch."))
+    return Spec("torch", place, name, tuple(shape), tuple(step * ITEM_BYTES[name] for step in steps), offset)
+
+
+@register
+class Torch(Kind):
+    name = "torch"
+
+    def accepts(self, array: Any) -> bool:
+        return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+    def open(self, array: Any, device: Device) -> Operand:
+        torch, place, stream = sys.modules["torch"], Place.HOST, 0
+        if array.layout is not torch.strided or array.is_meta or array.is_nested:
+            raise TypeError("it is not a dense tensor with data")
+        if array.is_neg():
+            array = array.resolve_neg()
+        if array.is_cuda and device.backend == "cuda" and torch.version.hip is None:
+            require_first_gpu(array.get_device())
+            # What torch's own compiler calls; `current_stream()` takes longer than our whole call should.
+            place, stream = Place.DEVICE, torch._C._cuda_getCurrentRawStream(0)
+        elif not array.is_cpu:
+            note_detour(array.device, device, array.numel() * array.element_size())
+            array = array.detach().cpu()
+        address = array.data_ptr()
+        return _spec(place, array.dtype, array.shape, array.stride(), address & 3), address & ~3, array, stream
+
+    def check_writable(self, array: Any) -> None:
+        if array.requires_grad:
+            raise ValueError("it requires grad, and edges have no gradient. Pass a detached tensor")
+
+    def written(self, array: Any, operand: Operand) -> None:
+        if operand[2] is not array:
+            receipt.count(uploaded=operand[0].nbytes)
+            array.copy_(operand[2])
+        elif not array.is_inference():  # so that autograd notices if it had saved the old contents
+            sys.modules["torch"].autograd.graph.increment_version(array)
+
+    def new(self, spec: Spec, like: Any, device: Device) -> tuple[Any, Any]:
+        torch = sys.modules["torch"]
+        dtype, where = getattr(torch, spec.dtype), like.device if spec.place else "cpu"
+        try:
+            result = torch.empty(spec.shape, dtype=dtype, device=where)
+        except RuntimeError:  # how torch reports a lack of memory
+            device.empty_cache()
+            try:
+                result = torch.empty(spec.shape, dtype=dtype, device=where)
+            except RuntimeError as error:
+                raise MemoryError(f"torch has no room on {where} for a result of {spec.nbytes:,} bytes") from error
+        return result, result.data_ptr()
+
+    def deliver(self, result: Any, like: Any) -> Any:
+        if result.is_cpu and not like.is_cpu:
+            receipt.count(uploaded=result.numel() * result.element_size())
+            return result.to(like.device)
+        return result

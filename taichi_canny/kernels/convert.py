@@ -1,0 +1,127 @@
+"""The conversion pass: any strides and sample type to any other. Every rare input or output goes through it."""
+
+from typing import NamedTuple
+
+import taichi as ti
+
+from taichi_canny.kernels.words import Static, Words, ceil_divide, divide, locate, share, write_clipped
+from taichi_canny.runtime.records import Record
+
+# Four axes of runs. A run is contiguous in the destination, and is `length` groups of `group` samples.
+Extent = Record(a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, length=ti.i32)
+# Strides along those axes, from one group to the next, and inside a group.
+Walk = Record(offset=ti.i32, a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, along=ti.i32, within=ti.i32)
+Range = Record(low=ti.f32, high=ti.f32, scale=ti.f32)
+
+WORDS_PER_ITEM = 8  # spreads the cost of finding a run
+GPU_NEIGHBOURS = 32  # threads that store adjacent words
+
+
+class Conversion(NamedTuple):
+    source: str  # a dtype's name
+    source_depth: int
+    target_depth: int
+    rule: str  # "copy", "widen" (to float32), "quantise" (to 256 levels) or "lookup" (from 256 levels)
+    group: int
+    whole: bool  # every run is made of whole words
+
+
+@ti.func
+def read_sample(src: Static, address, depth: Static):
+    return (src[address >> 2] >> (ti.u32(address & 3) << 3)) & ti.u32(256**depth - 1)
+
+
+@ti.func
+def float32_bits(bits, dtype: Static):
+    """A sample as float32. Floats are decoded by hand, because 16-bit types are optional on a device."""
+    if ti.static(dtype == "float16"):
+        size = bits & 0x7FFF
+        wide = (size << 13) + ti.select(size >= 0x7C00, ti.u32(0x70000000), ti.u32(0x38000000))
+        subnormal = ti.bit_cast(ti.f32(size) * 2.0**-24, ti.u32)
+        return ti.select(size < 0x0400, subnormal, wide) | (bits >> 15 << 31)
+    elif ti.static(dtype == "bfloat16"):
+        return bits << 16
+    elif ti.static(dtype == "int32"):
+        return ti.bit_cast(ti.f32(ti.i32(bits)), ti.u32)
+    else:
+        return bits
+
+
+@ti.func
+def round_half_even(value):
+    """For a float32 that is not negative. `ti.round` breaks ties differently on each backend."""
+    whole = ti.i32(value)
+    rest = value - ti.f32(whole)
+    return whole + ti.select((rest > 0.5) | ((rest == 0.5) & ((whole & 1) == 1)), 1, 0)
+
+
+@ti.func
+def quantise(bits, limits: Static):
+    value = ti.select((bits & 0x7FFFFFFF) > 0x7F800000, limits.low, ti.bit_cast(bits, ti.f32))  # NaN
+    # The clamps stand between the operations, so that no compiler can fuse or reorder their roundings.
+    above = ti.max(ti.min(value, limits.high) - limits.low, 0.0)
+    return ti.u32(round_half_even(ti.min(above * limits.scale, 255.0)))
+
+
+@ti.func
+def walk(at: Static, a, b, c, d):
+    return at.offset + a * at.a + b * at.b + c * at.c + d * at.d
+
+
+@ti.kernel
+def convert(
+    src: Words,
+    src_at: Walk,
+    dst: Words,
+    dst_at: Walk,
+    table: Words,
+    entries: Walk,  # in entries: where each sample's 256 start
+    extent: Extent,
+    limits: Range,
+    how: Static,
+    grid: Static,
+):
+    depth, neighbours = ti.static(how.target_depth, 1 if grid.contiguous else GPU_NEIGHBOURS)
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        samples = extent.length * how.group
+        words = (samples * depth + ti.static(0 if how.whole else 6)) >> 2
+        together = ti.min(words, neighbours)
+        items = ceil_divide(words, together * WORDS_PER_ITEM) * together
+        item, stop, step = share(worker, extent.a * extent.b * extent.c * extent.d * items, grid)
+        while item < stop:
+            run, place = divide(item, items)
+            a, b, c, d = 0, 0, 0, run
+            if run >= extent.d:
+                c, d = divide(run, extent.d)
+                if c >= extent.c:
+                    a, b, c = locate(c, extent.b, extent.c)
+            source, target, start = walk(src_at, a, b, c, d), walk(dst_at, a, b, c, d), walk(entries, a, b, c, d)
+            stretch, lane = divide(place, together)
+            first_word = stretch * together * WORDS_PER_ITEM + lane
+            for turn in range(WORDS_PER_ITEM):
+                first = 4 * (first_word + turn * together) - (target & 3)
+                if first < samples * depth:
+                    word = ti.u32(0)
+                    for k in ti.static(range(4 // depth)):
+                        sample = (first >> (depth // 2)) + k
+                        if ti.static(not how.whole):
+                            sample = ti.max(ti.min(sample, samples - 1), 0)
+                        along = ti.i32(ti.u32(sample) // how.group)
+                        within = sample - along * how.group
+                        address = source + along * src_at.along + within * src_at.within
+                        bits = read_sample(src, address, how.source_depth)
+                        if ti.static(how.rule == "lookup"):
+                            bits = table[start + along * entries.along + within * entries.within + ti.i32(bits)]
+                        elif ti.static(how.rule == "quantise"):
+                            bits = quantise(float32_bits(bits, how.source), limits)
+                        elif ti.static(how.rule == "widen"):
+                            bits = float32_bits(bits, how.source)
+                        elif ti.static(how.source == "int16" and depth == 4):
+                            bits = (bits ^ 0x8000) - 0x8000
+                        word |= bits << (8 * depth * k)
+                    if ti.static(how.whole):
+                        dst[(target + first) >> 2] = word
+                    else:
+                        write_clipped(dst, target, samples * depth, first, word)
+            item += step

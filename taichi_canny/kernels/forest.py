@@ -1,0 +1,196 @@
+"""Hysteresis across tiles: a lock-free union-find over the tiles' weak components.
+
+The state is ten planes of one word per tile: its candidates, its names, and a parent for each of the eight names.
+A component's key is the index of its parent word times an odd number. Linking by such scrambled keys keeps trees
+shallow on long paths. Key 0 has no word, and stands for every strong pixel.
+"""
+
+import taichi as ti
+
+from taichi_canny.kernels.tiles import area_named, blocks_of, first_column, flood, lowest_bit, name_at, spell, weak_area
+from taichi_canny.kernels.words import Static, bits_to_bytes, frame_start, locate, share, write_clipped
+
+PLANES = 10
+SCRAMBLE = 0x9E3779B1
+UNSCRAMBLE = pow(SCRAMBLE, -1, 2**32)
+SIDE = 10  # on a seam, bit 0 is the corner, bits 1 to 8 the top, and bits 10 to 13 the left side
+
+
+@ti.func
+def count_tiles(size: Static):
+    """Tiles down a frame, across it, and in the whole batch."""
+    down, across = (size.height + 3) >> 2, (size.width + 7) >> 3
+    return down, across, size.frames * down * across
+
+
+@ti.func
+def key_of(tile, name, tiles):
+    return ti.select(name == 0, ti.u32(0), ti.u32((name + 1) * tiles + tile) * ti.u32(SCRAMBLE))
+
+
+@ti.func
+def slot(key):
+    return ti.i32(key * ti.u32(UNSCRAMBLE))
+
+
+@ti.func
+def plant(state: Static, tile, tiles, candidates, strong):
+    """Record a tile, with each component that has no strong pixel as a tree of its own."""
+    weak, names, name = candidates & ~flood(strong, candidates), ti.u32(0), 0
+    while weak:
+        component = flood(lowest_bit(weak), weak)
+        weak ^= component
+        name += 1
+        names += blocks_of(component) * spell(name)
+        state[(name + 1) * tiles + tile] = key_of(tile, name, tiles)
+    state[tile], state[tiles + tile] = candidates, names
+
+
+@ti.func
+def parent_of(state: Static, key):
+    parent = key
+    if key != 0:
+        parent = state[slot(key)]
+    return parent
+
+
+@ti.func
+def climb(state: Static, key, parent):
+    """One step of path halving: point `key` at its grandparent, and return that."""
+    grandparent = parent
+    if parent != key:
+        grandparent = parent_of(state, parent)
+        if grandparent != parent:
+            # A plain store is enough. If it overwrites a link that `unite` has just made, that thread saw
+            # that `key` was no root, and goes on to unite the old parent with the link's target.
+            state[slot(key)] = grandparent
+    return grandparent
+
+
+@ti.func
+def unite(state: Static, first, second):
+    """Invariant: a parent's key is below its child's. So racing threads form no cycle, and key 0 stays a root."""
+    a, b = first, second
+    while a != b:
+        above_a, above_b = parent_of(state, a), parent_of(state, b)
+        if (above_a == a) & (above_b == b):
+            larger, b = ti.max(a, b), ti.min(a, b)
+            a = ti.atomic_min(state[slot(larger)], b)
+            # If `larger` had just gained another parent, only one of the two links survives: unite them next.
+            a = ti.select(a == larger, b, a)
+        else:
+            a, b = climb(state, a, above_a), climb(state, b, above_b)
+
+
+@ti.func
+def seams(own, left, up, corner):
+    """The two lines of pixels that face each other across a tile's top and left borders: (inner, outer)."""
+    inner = ((left >> 7) & 1) | ((own & 0xFF) << 1) | (first_column(own) << SIDE)
+    outer = (corner >> 31) | (up >> 24 << 1) | (first_column(left >> 7) << SIDE)
+    return inner, outer
+
+
+@ti.func
+def join_tile(state: Static, tile, down, across, tiles):
+    """Unite the components that touch across a tile's top and left borders."""
+    near = ti.max(ti.Vector([tile, tile - 1, tile - across, tile - across - 1]), 0)  # own, left, up, corner
+    names = ti.Vector([state[tiles + near[k]] for k in ti.static(range(4))])
+    if names[0] | names[1] | names[2] | names[3]:
+        pixels = ti.Vector([state[near[k]] for k in ti.static(range(4))])
+        _, row, column = locate(tile, down, across)
+        pixels *= ti.cast(ti.min(ti.Vector([1, column, row, ti.min(row, column)]), 1), ti.u32)
+        inner, outer = seams(*pixels)
+        weak_inner, weak_outer = seams(*(pixels & weak_area(names)))
+        weak = weak_inner | weak_outer
+        # A run of pixels along a line is connected already, so two runs need uniting only where they first meet.
+        meetings = (inner & ~(inner << 1) & (outer | (outer << 1))) | (outer & ~(outer << 1) & (inner << 1))
+        meetings &= (weak | (weak << 1)) & ~ti.u32(1)
+        while meetings:
+            at = ti.math.popcnt(~meetings & (meetings - 1))
+            meetings &= meetings - 1
+            i, o = ti.i32(at - 1 + ((inner >> at) & 1)), ti.i32(at - 1 + ((outer >> at) & 1))
+            here = key_of(tile, name_at(names[0], ti.select(i >= SIDE, 8 * (i - SIDE), i - 1)), tiles)
+            if i == 0:
+                here = key_of(near[1], name_at(names[1], 7), tiles)
+            there = key_of(near[2], name_at(names[2], o + 23), tiles)
+            if o == 0:
+                there = key_of(near[3], name_at(names[3], 31), tiles)
+            if o >= SIDE:
+                there = key_of(near[1], name_at(names[1], 8 * (o - SIDE) + 7), tiles)
+            unite(state, here, there)
+
+
+@ti.func
+def edges_of(state: Static, tile, tiles):
+    """A tile's candidates, less the weak components whose root is not 0."""
+    edges, names, name = state[tile], state[tiles + tile], 0
+    undecided = weak_area(names)
+    while undecided:
+        name += 1
+        area = area_named(names, name)
+        undecided ^= area
+        key = key_of(tile, name, tiles)
+        parent = parent_of(state, key)
+        while parent != key:
+            key = climb(state, key, parent)
+            parent = parent_of(state, key)
+        if key != 0:
+            edges &= ~area
+    return edges
+
+
+@ti.func
+def union_pass(state: Static, size: Static, grid: Static):
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        down, across, tiles = count_tiles(size)
+        tile, stop, step = share(worker, tiles, grid)
+        while tile < stop:
+            join_tile(state, tile, down, across, tiles)
+            tile += step
+
+
+@ti.func
+def flag_pass(state: Static, size: Static, grid: Static):
+    """Replace each tile's candidates with its edges."""
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        tiles = count_tiles(size)[2]
+        tile, stop, step = share(worker, tiles, grid)
+        while tile < stop:
+            state[tile] = edges_of(state, tile, tiles)
+            tile += step
+
+
+@ti.func
+def output_pass(state: Static, dst: Static, dst_at: Static, size: Static, flagged: Static, tidy: Static, grid: Static):
+    """Write edges as bytes of 0 or 255. Unless the flag pass has run, it is done on the way.
+
+    Rows that are not `tidy` (whole words) need the flag pass first, since their words straddle two tiles.
+    """
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        down, across, tiles = count_tiles(size)
+        tile, stop, step = share(worker, tiles, grid)
+        while tile < stop:
+            edges, before = state[tile], ti.u32(0)
+            if ti.static(not flagged):
+                edges = edges_of(state, tile, tiles)
+            if ti.static(not tidy):
+                before = state[ti.max(tile - 1, 0)]
+            frame, tile_row, column = locate(tile, down, across)
+            x, row = 8 * column, frame_start(dst_at, size, frame) + 4 * tile_row * dst_at.row
+            for _ in range(ti.min(4, size.height - 4 * tile_row)):
+                if ti.static(tidy):
+                    dst[(row + x) >> 2] = bits_to_bytes(edges) * 255
+                    if x + 4 < size.width:
+                        dst[((row + x) >> 2) + 1] = bits_to_bytes(edges >> 4) * 255
+                else:
+                    # A word belongs to the tile that holds its last byte, or else to the row's last tile.
+                    back = row & 3
+                    bits = (((edges & 0xFF) << 8) | (before & 0xFF)) >> ti.u32(8 - back)
+                    for k in ti.static(range(3)):
+                        if k < 2 or column == across - 1:
+                            write_clipped(dst, row, size.width, x - back + 4 * k, bits_to_bytes(bits >> 4 * k) * 255)
+                edges, before, row = edges >> 8, before >> 8, row + dst_at.row
+            tile += step

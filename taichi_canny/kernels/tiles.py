@@ -1,0 +1,61 @@
+"""Connected components inside an 8x4 tile, held as one word: bit 8 * row + column.
+
+The pixels of a 2x2 block all touch, so a block belongs to at most one component and a tile has at most eight.
+A tile's `names` word gives each block its component's number: 1 to 8 if that is weak, 0 if it holds a strong pixel.
+A block's number has its low two bits at the block's first pixel, and its high two in the row below.
+"""
+
+import taichi as ti
+
+BLOCKS = 0x00550055  # the first pixel of every block
+SPREAD = 0x0303  # from a block's first pixel to all four
+
+
+@ti.func
+def lowest_bit(bits):
+    return bits & (~bits + 1)
+
+
+@ti.func
+def flood(seed, inside):
+    """The pixels of `inside` that are 8-connected to `seed`."""
+    before, region = ti.u32(0), seed
+    while region != before:
+        before = region
+        wider = region | ((region << 1) & ti.u32(0xFEFEFEFE)) | ((region >> 1) & 0x7F7F7F7F)
+        region = (wider | (wider << 8) | (wider >> 8)) & inside
+    return region
+
+
+@ti.func
+def blocks_of(pixels):
+    pairs = pixels | (pixels >> 1)
+    return (pairs | (pairs >> 8)) & BLOCKS
+
+
+@ti.func
+def spell(name):
+    """A component's number as it is written in the first block."""
+    return (ti.u32(name) * 0x41) & SPREAD
+
+
+@ti.func
+def name_at(names, pixel):
+    block = names >> ti.u32(pixel & 0b10110)
+    return ti.i32((block & 3) | ((block >> 6) & 12))
+
+
+@ti.func
+def weak_area(names):
+    return blocks_of(names) * SPREAD
+
+
+@ti.func
+def area_named(names, name):
+    return ~weak_area(names ^ (spell(name) * BLOCKS))
+
+
+@ti.func
+def first_column(pixels):
+    """Column 0 as four adjacent bits."""
+    return ((pixels & 0x01010101) * 0x10204080) >> 28

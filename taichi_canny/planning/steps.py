@@ -1,0 +1,114 @@
+"""What a plan does when it runs. Every step is called with the slots' bases and the call's numbers."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from taichi_canny.interop.dlpack import array_interface
+from taichi_canny.interop.kind import Spec
+from taichi_canny.planning.view import View
+from taichi_canny.runtime import containers, receipt
+from taichi_canny.runtime.device import Device, GraphicsDevice
+from taichi_canny.runtime.launch import Launcher, Memory
+
+Step = Callable[[Sequence[Any], Sequence[int]], None]
+
+
+class Launch:
+    """One Taichi launch of one or more passes, given as name -> bytes written."""
+
+    def __init__(
+        self,
+        device: Device,
+        kernel: Any,
+        arguments: Mapping[str, Any],
+        passes: Mapping[str, int],
+        label: str,
+        host_bytes: tuple[int, int] = (0, 0),
+    ) -> None:
+        self._device, self._kernel, self._arguments = device, kernel, arguments
+        self.passes, self._label, self._host_bytes = passes, label, host_bytes
+        self._launcher = Launcher(device, kernel, arguments)
+        self._singles: dict[str, Launcher] = {}
+        # Where a launch needs no accounting, a call goes straight to it.
+        self.run: Step = self._run_and_account if isinstance(device, GraphicsDevice) else self._launcher.__call__
+
+    def _run_and_account(self, slots: Sequence[Any], numbers: Sequence[int]) -> None:
+        self._launcher(slots, numbers)
+        self._device.launched(*self._host_bytes)
+
+    def record(self, slots: Sequence[Any], numbers: Sequence[int], into: receipt.Receipt) -> None:
+        """Launch and time the passes one by one."""
+        for name, nbytes in self.passes.items():
+            launcher = self._launcher
+            if len(self.passes) > 1:
+                if name not in self._singles:
+                    self._singles[name] = Launcher(self._device, self._kernel, {**self._arguments, "passes": (name,)})
+                launcher = self._singles[name]
+            if "grid" in self._arguments:  # its items are counted from its numbers
+                launcher.load()
+            seconds = self._device.timed(functools.partial(launcher, slots, numbers))
+            into.stages.append(receipt.Pass(f"{self._label}.{name}", seconds, nbytes))
+        self._device.launched(*self._host_bytes)
+
+
+@dataclass
+class ContainerCopy:
+    """Copies between a caller's Taichi container and a buffer. It is planned per call, for that container."""
+
+    device: Device
+    container: View
+    flat: Memory
+    store: bool
+    label: str
+
+    @property
+    def passes(self) -> Mapping[str, int]:
+        return {"copy": self.container.nbytes}
+
+    def run(self, slots: Sequence[Any], numbers: Sequence[int]) -> None:
+        self._launch(slots).run(slots, numbers)
+
+    def record(self, slots: Sequence[Any], numbers: Sequence[int], into: receipt.Receipt) -> None:
+        self._launch(slots).record(slots, numbers, into)
+
+    def _launch(self, slots: Sequence[Any]) -> Launch:
+        import taichi as ti
+
+        from taichi_canny.kernels import foreign
+
+        held, view = slots[self.container.slot], self.container
+        origin = containers.first_index(held)
+        arguments = {"flat": self.flat, "origin": origin, "element": view.shape[len(origin) :], "store": self.store}
+        kernel = foreign.copy_field if isinstance(held, ti.Field) else foreign.copy_ndarray
+        return Launch(self.device, kernel, {"container": held, **arguments}, self.passes, self.label)
+
+
+def as_numpy(view: View, slots: Sequence[Any]) -> np.ndarray:
+    spec = Spec("NumPy", view.place, view.dtype, view.shape, view.strides, view.offset)
+    return np.asarray(SimpleNamespace(__array_interface__=array_interface(spec, slots[view.slot])))
+
+
+def host_copy(source: View, target: View, table: np.ndarray | None = None) -> Step:
+    """Copy with NumPy, narrowing float64 to float32, or through a table of 256 values."""
+
+    def step(slots: Sequence[Any], numbers: Sequence[int]) -> None:
+        values = as_numpy(source, slots)
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            as_numpy(target, slots)[...] = values if table is None else table[values]
+
+    return step
+
+
+def transfer(move: Callable[[int, int, int], None], source: View, target: View) -> Step:
+    """Move the bytes that a view spans to another with the same strides."""
+    source_start, target_start, nbytes = source.bounds[0], target.bounds[0], source.span
+
+    def step(slots: Sequence[Any], numbers: Sequence[int]) -> None:
+        move(slots[target.slot] + target_start, slots[source.slot] + source_start, nbytes)
+
+    return step

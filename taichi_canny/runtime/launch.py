@@ -1,0 +1,179 @@
+"""Compiling kernels, and launching them by Taichi's lowest route, which checks nothing and costs a third as much."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taichi_canny.runtime.device import Device, GraphicsDevice
+
+
+class Memory(NamedTuple):
+    """An array argument: `nbytes` from `start` bytes past the address in a slot, or the whole ndarray in it."""
+
+    slot: int
+    start: int | None = None
+    nbytes: int = 0
+    dtype: str = "uint32"
+
+
+class Late(NamedTuple):
+    """An unsigned scalar argument that comes with each call, at this position of its numbers."""
+
+    position: int
+
+
+@contextlib.contextmanager
+def _replaced(target: Any, **values: Any) -> Iterator[None]:
+    before = {name: getattr(target, name) for name in values}
+    for name, value in values.items():
+        setattr(target, name, value)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(target, name, value)
+
+
+@contextlib.contextmanager
+def _our_options(runtime: Any, reads_field: bool) -> Iterator[None]:
+    """Compile the same code in a runtime that the program configured as in our own."""
+    import taichi as ti
+    from taichi._lib import core
+
+    # Fresh objects: a type read from the configuration is a reference into it.
+    config = runtime.prog.config()
+    types = {"default_ip": ti.i32, "default_up": ti.u32, "default_fp": ti.f32}
+    theirs = {name: getattr(core, f"DataType_{getattr(config, name).to_string()}") for name in types}
+    options = _replaced(
+        config,
+        cfg_optimization=False,  # most of the compilation time, for no speed
+        cache_loop_invariant_global_vars=False,  # union-find reads what other threads write
+        make_cpu_multithreading_loop=False,  # it would give all our workers to one thread
+        fast_math=False,
+        debug=False,  # it reports arithmetic that wraps on purpose; bounds checks are a separate option
+    )
+    # Materialising would close the program's pending fields, which only the thread that called `ti.init` may do.
+    materialize = runtime.materialize if reads_field else lambda: None
+    with options, _replaced(runtime, **types, materialize=materialize, unrolling_limit=0, short_circuit_operators=True):
+        try:
+            for name, value in types.items():
+                setattr(config, name, value)
+            yield
+        finally:
+            for name, value in theirs.items():
+                setattr(config, name, value)
+
+
+def _compile(device: Device, kernel: Any, examples: list[Any]) -> tuple[Any, Any]:
+    import taichi as ti
+
+    runtime, primal = device.owner, kernel._primal
+    with _our_options(runtime, any(isinstance(example, ti.Field) for example in examples)):
+        traced = primal.compiled_kernels[primal.ensure_compiled(*examples)]
+        prog = runtime.prog
+        return traced, prog.compile_kernel(prog.config(), prog.get_device_caps(), traced)
+
+
+class Launcher:
+    """A kernel with its arguments worked out, so that a call only fills in addresses. It compiles on first use.
+
+    `arguments` maps parameter names to a `Memory`, a `ti.ndarray`, a number, a `Late`, a mapping of a struct's members, or a
+    template's value. Numbers left out are 0, and arrays left out must not be used.
+    """
+
+    def __init__(self, device: Device, kernel: Any, arguments: Mapping[str, Any]) -> None:
+        import taichi as ti
+        from taichi._lib import core
+
+        self._device, self._kernel = device, kernel
+        self._context = core.KernelLaunchContext
+        self._examples: list[Any] = []
+        self._scalars: list[tuple[Any, tuple[int, ...], float]] = []
+        self._late: list[tuple[tuple[int, ...], int]] = []
+        self._pointers: list[tuple[tuple[int], int, int, int, tuple[int, ...]]] = []
+        self._ndarrays: list[tuple[tuple[int], int]] = []
+        self._fixed: list[tuple[tuple[int], Any]] = []
+        self._compiled: tuple[Any, Any] | None = None
+        parameters = kernel._primal.arguments
+        if unknown := set(arguments) - {parameter.name for parameter in parameters}:
+            raise TypeError(f"{kernel.__name__} has no parameters {sorted(unknown)}")
+        variant, position = [kernel], 0
+        for parameter in parameters:
+            kind, value = parameter.annotation, arguments.get(parameter.name)
+            if isinstance(kind, ti.template):
+                self._examples.append(value)
+                variant.append(id(value) if isinstance(value, ti.Field) else value)
+                continue
+            if isinstance(value, ti.Ndarray):
+                self._examples.append(value)
+                variant.append((value.dtype.to_string(), len(value.shape), value.element_shape))
+                self._fixed.append(((position,), value.arr))
+            elif isinstance(kind, ti.types.ndarray):
+                self._examples.append(np.zeros(1, value.dtype if value else "uint32"))
+                variant.append(self._examples[-1].dtype)
+                self._bind_array((position,), value)
+            elif hasattr(kind, "members"):
+                self._examples.append(None)
+                for index, (name, member) in enumerate(kind.members.items()):
+                    self._bind_scalar((position, index), member, (value or {}).get(name))
+            else:
+                self._examples.append(None)
+                self._bind_scalar((position,), kind, value)
+            position += 1
+        self._variant = tuple(variant)
+
+    def _bind_array(self, path: tuple[int], memory: Memory | None) -> None:
+        if memory is None:
+            if isinstance(self._device, GraphicsDevice):
+                self._fixed.append((path, self._device.placeholder))
+        elif memory.start is None:
+            self._ndarrays.append((path, memory.slot))
+        else:
+            # Only bounds checks read the shape, and passing it takes time.
+            checked = self._device.owner.prog.config().check_out_of_bound
+            shape = (memory.nbytes // np.dtype(memory.dtype).itemsize,) if checked else ()
+            self._pointers.append((path, memory.slot, memory.start, memory.nbytes, shape))
+
+    def _bind_scalar(self, path: tuple[int, ...], kind: Any, value: Any) -> None:
+        if isinstance(value, Late):
+            self._late.append((path, value.position))
+        elif value:  # a new context's arguments are all 0
+            setter, lowest, highest = {
+                "i32": (self._context.set_struct_arg_int, -(2**31), 2**31 - 1),
+                "u32": (self._context.set_struct_arg_uint, 0, 2**32 - 1),
+                "f32": (self._context.set_struct_arg_float, -np.inf, np.inf),
+            }[kind.to_string()]
+            if not lowest <= value <= highest:  # Taichi would wrap it
+                raise ValueError(f"The image is too large: {value:,} does not fit a 32-bit index.")
+            self._scalars.append((setter, path, value))
+
+    def prepare(self) -> tuple[Any, Any]:
+        kernels = self._device.kernels
+        if self._variant not in kernels:
+            kernels[self._variant] = _compile(self._device, self._kernel, self._examples)
+        self._compiled = compiled = kernels[self._variant]
+        return compiled
+
+    def load(self) -> None:
+        """Finish compiling, which Taichi does at a kernel's first launch, by a launch over no items."""
+        traced, compiled = self.prepare()
+        if compiled not in self._device.loaded:
+            self._device.owner.prog.launch_kernel(compiled, traced.make_launch_context())
+            self._device.loaded.add(compiled)
+
+    def __call__(self, slots: Sequence[Any], numbers: Sequence[int]) -> None:
+        traced, compiled = self._compiled or self.prepare()
+        context = traced.make_launch_context()  # a context cannot be launched twice
+        for path, slot, start, nbytes, shape in self._pointers:
+            context.set_arg_external_array_with_shape(path, slots[slot] + start, nbytes, shape, 0)
+        for path, slot in self._ndarrays:
+            context.set_arg_ndarray(path, slots[slot])
+        for path, array in self._fixed:
+            context.set_arg_ndarray(path, array)
+        for setter, where, value in self._scalars:
+            setter(context, where, value)
+        for where, position in self._late:
+            context.set_struct_arg_uint(where, numbers[position])
+        self._device.owner.prog.launch_kernel(compiled, context)

@@ -1,0 +1,121 @@
+"""A bounded pool of device buffers. Callers hold the runtime's lock; only `Lease.__del__` runs without it."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+IDLE_BYTES = 2**30
+IDLE_BUFFERS = 256
+QUARANTINE_BYTES = 2**28
+QUARANTINE_BUFFERS = 64
+
+
+@dataclass(slots=True, eq=False)
+class Buffer:
+    handle: Any  # an address, or on Vulkan and Metal a Taichi ndarray
+    nbytes: int
+    memory: Any = None  # the object that owns the address, if any
+    exported: bool = False  # another library's stream may still be working on it
+
+
+class Lease:
+    """Hands a buffer back when the last array that uses it dies, on whatever thread that happens."""
+
+    __slots__ = ("__array_interface__", "_returned", "buffer")
+    __array_interface__: dict[str, Any]
+
+    def __init__(self, pool: "Pool", nbytes: int) -> None:
+        self.buffer = pool.take(nbytes)
+        self._returned = pool.returned
+
+    def __del__(self) -> None:
+        try:  # noqa: SIM105 (contextlib may be gone at shutdown)
+            self._returned.append(self.buffer)
+        except AttributeError:  # the allocation failed
+            pass
+
+
+def size_class(nbytes: int) -> int:
+    """Round up by at most an eighth, so that similar sizes share buffers."""
+    unit = 1 << max(nbytes.bit_length() - 4, 8)
+    return max(-(-nbytes // unit), 1) * unit
+
+
+class Pool:
+    """Keeps idle buffers by size. Their contents are arbitrary.
+
+    Work on a device runs in order, so a buffer may be reused as soon as it comes back. An exported one is the
+    exception: it stays in quarantine until `settle` has waited for every stream.
+    """
+
+    def __init__(
+        self, allocate: Callable[[int], Buffer], free: Callable[[list[Buffer]], None], settle: Callable[[], None]
+    ) -> None:
+        self._allocate, self._free, self._settle = allocate, free, settle
+        self.returned: deque[Buffer] = deque()
+        self._by_size: defaultdict[int, list[Buffer]] = defaultdict(list)
+        self._by_age: dict[Buffer, None] = {}
+        self._quarantine: list[Buffer] = []
+        self.idle_bytes = 0
+        self.total_bytes = 0
+
+    def take(self, nbytes: int) -> Buffer:
+        if self.returned:
+            self.collect()
+        idle = self._by_size[nbytes]
+        if not idle:
+            return self._grow(nbytes)
+        buffer = idle.pop()
+        del self._by_age[buffer]
+        self.idle_bytes -= nbytes
+        return buffer
+
+    def collect(self) -> None:
+        while self.returned:
+            buffer = self.returned.popleft()
+            if buffer.exported:
+                self._quarantine.append(buffer)
+                held = self._quarantine
+                if len(held) > QUARANTINE_BUFFERS or sum(each.nbytes for each in held) > QUARANTINE_BYTES:
+                    self._lift_quarantine()
+            else:
+                self._by_size[buffer.nbytes].append(buffer)
+                self._by_age[buffer] = None
+                self.idle_bytes += buffer.nbytes
+
+    def trim(self, limit: int = IDLE_BYTES) -> None:
+        """Free the buffers that have been idle longest, until the rest fit the limits."""
+        evicted = []
+        while self.idle_bytes > limit or len(self._by_age) > IDLE_BUFFERS:
+            buffer = next(iter(self._by_age))
+            del self._by_age[buffer]
+            self._by_size[buffer.nbytes].remove(buffer)
+            self.idle_bytes -= buffer.nbytes
+            self.total_bytes -= buffer.nbytes
+            evicted.append(buffer)
+        if evicted:
+            self._free(evicted)
+
+    def empty(self) -> None:
+        self.collect()
+        if self._quarantine:
+            self._lift_quarantine()
+            self.collect()
+        self.trim(0)
+
+    def _lift_quarantine(self) -> None:
+        self._settle()
+        for buffer in self._quarantine:
+            buffer.exported = False
+        self.returned.extend(self._quarantine)
+        self._quarantine = []
+
+    def _grow(self, nbytes: int) -> Buffer:
+        try:
+            buffer = self._allocate(nbytes)
+        except MemoryError:
+            self.empty()
+            buffer = self._allocate(nbytes)
+        self.total_bytes += nbytes
+        return buffer

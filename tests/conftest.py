@@ -1,0 +1,115 @@
+"""Tests run on the backend that TAICHI_CANNY_BACKEND names, or on the CPU. A missing one fails the run."""
+
+import os
+from types import SimpleNamespace
+
+os.environ["OPENCV_IPP"] = "disabled"  # the reference is OpenCV's own code, which IPP replaces on one thread
+os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
+os.environ.setdefault("TAICHI_CANNY_BACKEND", "cpu")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import taichi_canny as tc
+from taichi_canny.image import Image, _duplicate
+from taichi_canny.interop.kind import Place, Spec
+from taichi_canny.planning.plan import Plan
+from taichi_canny.runtime import launch, session, startup
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+BACKEND = os.environ["TAICHI_CANNY_BACKEND"]
+
+
+def pytest_report_header():
+    return f"taichi_canny backend: {BACKEND}"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "backend(*names): the test concerns only these backends")
+
+
+def pytest_collection_modifyitems(config, items):
+    def applies(item):
+        return all(BACKEND in mark.args for mark in item.iter_markers("backend"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(np=np, tc=tc)
+
+
+@pytest.fixture(autouse=True)
+def _software_vulkan_kept_alive():
+    """Taichi leaks a memory mapping per task on Mesa, and Linux allows 65,530. A new runtime frees them."""
+    yield
+    if session.device is not None and "llvmpipe" in session.device.name:
+        with open("/proc/self/maps") as mappings:
+            if sum(1 for _ in mappings) > 30_000:
+                startup.stop()
+
+
+@pytest.fixture
+def device():
+    """The live runtime's device, for tests that look inside."""
+    with session.active() as live:
+        return live
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def allocations(device, monkeypatch):
+    """The sizes that the pool has been asked for, and "compile" or "launch" for each of those, from cold."""
+
+    events = []
+
+    def spy(owner, name, record):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: events.append(record(*args)) or original(*args))
+
+    tc.empty_cache()
+    spy(device.pool, "take", lambda nbytes: nbytes)
+    spy(device, "new_host_array", lambda *_: "host result")
+    spy(launch, "_compile", lambda *_: "compile")
+    spy(Plan, "execute", lambda *_: "launch")
+    return events
+
+
+@pytest.fixture
+def small_grid(device, monkeypatch):
+    """So few threads that each takes many items."""
+    monkeypatch.setattr(
+        device, "grid", device.grid._replace(workers=8, block=min(device.grid.block, 2), contiguous=False)
+    )
+    monkeypatch.setattr(device, "plans", {})
+
+
+@pytest.fixture
+def dirty_scratch(device, monkeypatch):
+    """Every buffer comes out of the pool full of noise."""
+
+    take, noise, busy = device.pool.take, np.random.default_rng(1), []
+
+    def dirty(nbytes):
+        buffer = take(nbytes)
+        if not busy:
+            busy.append(True)
+            shape = (nbytes // 4, 4)
+            whole = Image(
+                Spec("Image", Place.DEVICE, "uint8", shape, (4, 1)), SimpleNamespace(buffer=buffer), device, {}
+            )
+            _duplicate.run((noise.integers(0, 256, shape, np.uint8),), (None, None), (whole,))
+            busy.clear()
+        return buffer
+
+    monkeypatch.setattr(device.pool, "take", dirty)
