@@ -225,18 +225,28 @@ def enters_always(case, backend):
     return True
 
 
-def crash():
+def crash(*arguments):
     os._exit(9)
 
 
-def test_a_crash_costs_one_case():
-    jobs = [Job(SMALL, (Contender("crashes", enters_always, crash, OPENCV.prepare),), BRIEF)]
-    jobs.append(Job(replace(SMALL, size=(64, 64)), (OPENCV,), BRIEF))
+def spoil_the_device():
+    tc.synchronize = fail(RuntimeError("an illegal memory access"))
+    raise RuntimeError("a kernel faulted")
+
+
+def test_a_peer_that_kills_the_process_or_the_device_costs_only_its_own_result():
+    fatal = [Contender(load.__name__, enters_always, load, OPENCV.prepare) for load in (crash, spoil_the_device)]
+    crashing_scene = replace(SMALL, scene=scenes.Scene("crashing", crash))
+    jobs = [Job(crashing_scene, (OPENCV,), BRIEF), Job(SMALL, (*fatal, OPENCV), BRIEF)]
     report = Report("now", {})
     with crews_for([Lane("cpu", jobs)], report) as (crew,):
         for job in jobs:
             report.add(crew.measure(job))
     (run,) = report.runs
-    assert "exit status 9" in run.results[0].failure
-    assert run.results[1].ours.differing == 0
-    assert run.over_floor(run.results[1]) > 0
+    ours_crashed, peers_crashed = run.results
+    assert "exit status 9" in ours_crashed.failure
+    assert list(peers_crashed.faults) == ["crash", "spoil_the_device"]
+    assert "illegal memory access" in peers_crashed.faults["spoil_the_device"]
+    assert list(peers_crashed.times) == [OURS.name, OPENCV.name]
+    assert peers_crashed.ours.differing == 0
+    assert run.over_floor(peers_crashed) > 0

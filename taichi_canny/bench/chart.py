@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from taichi_canny.bench.report import Spread
 from taichi_canny.bench.table import plain
@@ -34,6 +35,8 @@ def draw_times(rows: Mapping[str, Mapping[str, Spread]], title: str, path: Path)
             style = {"fmt": _MARKERS[index % len(_MARKERS)], "markersize": 5 if index else 7, "zorder": 3 - bool(index)}
             marks.append(axes.errorbar([s.median for s in spreads], places, xerr=bars, **style))
         axes.set(xscale="log", xlabel="microseconds per call, back to back (lower is faster)", title=plain(title))
+        lowest, highest = axes.get_xlim()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if highest < 300 * lowest else (1,)))
         axes.xaxis.set_major_formatter("{x:,g}")
         axes.xaxis.set_minor_formatter("")
         axes.set_yticks(range(len(rows)), map(plain, rows))

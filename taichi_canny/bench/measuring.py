@@ -1,7 +1,7 @@
 """One case from start to finish: enter the contenders, check their results, race them and record it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from taichi_canny.bench.contenders import OURS, PEERS
 from taichi_canny.bench.contenders.base import Contender
 from taichi_canny.bench.racing import QUICK, Effort, Racer, paired_speedup, run_rounds
 from taichi_canny.bench.report import BASELINE, OUR_NAME, Entry, Result, Run, Spread, rounded
+from taichi_canny.bench.workers import announce
 from taichi_canny.bench.workload import Workload
 
 
@@ -41,12 +42,13 @@ class Race:
             workload = Workload(job.case, job.effort.most_inputs)
             self._result.inputs = workload.count
             expected = self._expected(workload)
-            for contender in (OURS, *job.peers):
-                if contender.enters(job.case, backend):
-                    self._enter(contender.name, contender, workload, expected)
+        if self._result.failure:
+            return
+        for contender in (OURS, *job.peers):
+            if contender.enters(job.case, backend):
+                self._enter(contender.name, contender, workload, expected)
         if job.baseline:
-            with self._recording_errors(BASELINE):
-                self._enter(BASELINE, OURS, Workload(job.baseline, job.effort.most_inputs), None)
+            self._enter(BASELINE, OURS, Workload(job.baseline, job.effort.most_inputs), None)
 
     def run(self) -> Run:
         """A run that holds this one result."""
@@ -99,6 +101,7 @@ class Race:
 
     @contextmanager
     def _recording_errors(self, name: str) -> Iterator[None]:
+        announce(name)
         try:
             yield
         except (KeyboardInterrupt, SystemExit):
@@ -106,6 +109,7 @@ class Race:
         except BaseException as error:  # a panic in Rust code is not an Exception
             self._result.entries[name] = Entry(error=f"{type(error).__name__}: {error}"[:400])
             self.racers.pop(name, None)
+            tc.synchronize()  # raises if a faulting kernel has spoilt the device for every contender
 
 
 def measure(job: Job) -> Run:
@@ -114,13 +118,10 @@ def measure(job: Job) -> Run:
     return run
 
 
-def rehearse(jobs: list[Job]) -> None:
-    """Import and compile what the jobs need, on small images. What fails here fails again when it is measured."""
-    small = replace(QUICK, most_inputs=2)
-    for job in jobs:
-        with suppress(Exception):
-            baseline = job.baseline.shrunk() if job.baseline else None
-            Race(replace(job, case=job.case.shrunk(), baseline=baseline, effort=small)).enter_all()
+def rehearse(job: Job) -> None:
+    """Import and compile what a job needs, on small images. What fails here fails again when it is measured."""
+    baseline = job.baseline.shrunk() if job.baseline else None
+    Race(replace(job, case=job.case.shrunk(), baseline=baseline, effort=replace(QUICK, most_inputs=2))).enter_all()
 
 
 def _output_bytes(case: Case, outputs: list[np.ndarray]) -> int:

@@ -1,15 +1,14 @@
 """Running jobs on several backends: processes compile side by side, then race one at a time on a quiet machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 
-import taichi_canny as tc
 from taichi_canny.bench import machine
 from taichi_canny.bench.measuring import Job, measure, rehearse
 from taichi_canny.bench.report import OUR_NAME, Entry, Report, Result, Run
-from taichi_canny.bench.workers import Worker, WorkerError
+from taichi_canny.bench.workers import Answer, Worker, WorkerError
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Crew:
         count = max(1, min(lane.processes, len(kernels)))
         self.workers = [stack.enter_context(Worker(lane.backend, lane.cores, timeout)) for _ in range(count)]
         self._worker_for = {key: self.workers[index % count] for index, key in enumerate(kernels)}
+        self._fatal_peers: dict[tuple[str, object], str] = {}
         self.device = ""
 
     def rehearse(self, worker: Worker) -> str | None:
@@ -39,10 +39,10 @@ class Crew:
             self.device = worker.start_backend()
         except WorkerError as error:
             return str(error)
-        try:
-            worker.call(rehearse, [job for job in self.lane.jobs if self._worker_for[_kernels_of(job)] is worker])
-        except WorkerError:
-            worker.restart()  # the job at fault will be named when it is measured
+        for job in self.lane.jobs:
+            if self._worker_for[_kernels_of(job)] is worker:
+                with suppress(WorkerError):  # it will be named when it is measured
+                    self._call_with_sound_peers(rehearse, job)
         return None
 
     def describe(self) -> Run:
@@ -54,17 +54,29 @@ class Crew:
             return run
 
     def measure(self, job: Job) -> Run:
-        worker = self._worker_for[_kernels_of(job)]
         try:
-            run = worker.call(measure, job)
+            run = self._call_with_sound_peers(measure, job)
         except WorkerError as error:
             run = self.run_of(Result(job.case.name, {OUR_NAME: Entry(error=str(error))}))
-        if run.results[0].faults:
-            try:
-                worker.call(tc.synchronize)
-            except WorkerError:  # a faulting kernel spoils a CUDA context for good
-                worker.restart()
+        for peer in job.peers:
+            if (fault := self._fatal_peers.get((peer.name, _kernels_of(job)))) and peer.enters(job.case, run.backend):
+                run.results[0].entries[peer.name] = Entry(error=fault)
         return run
+
+    def _call_with_sound_peers(self, function: Callable[[Job], Answer], job: Job) -> Answer:
+        """A peer that brings down the process or its device is left out, and the job is run again without it."""
+        kernels = _kernels_of(job)
+        worker = self._worker_for[kernels]
+        while True:
+            peers = tuple(peer for peer in job.peers if (peer.name, kernels) not in self._fatal_peers)
+            try:
+                return worker.call(function, replace(job, peers=peers))
+            except WorkerError as error:
+                culprit = worker.activity
+                worker.restart()
+                if culprit not in (peer.name for peer in peers):
+                    raise
+                self._fatal_peers[culprit, kernels] = str(error)
 
     def run_of(self, *results: Result) -> Run:
         return Run(self.lane.backend, self.device, self.lane.cores or machine.usable_cores(), results=list(results))

@@ -15,6 +15,13 @@ from taichi_canny.runtime.session import VARIABLE
 Answer = TypeVar("Answer")
 
 _EXIT_SECONDS = 20  # Taichi writes its kernel cache on the way out
+_activity: Any = None  # in a worker, a few bytes that its parent can still read after a crash
+
+
+def announce(activity: str) -> None:
+    """Say what this process is about to do, for `Worker.activity`."""
+    if _activity is not None:
+        _activity.value = activity.encode()
 
 
 class WorkerError(RuntimeError):
@@ -32,6 +39,7 @@ class Worker:
         self.backend, self.cores, self._timeout = backend, cores, timeout
         self._log_folder = tempfile.TemporaryDirectory(prefix="taichi-canny-")
         self._log = Path(self._log_folder.name, "output")
+        self._activity: Any = multiprocessing.RawArray("c", 128)
         self._closed = False
         self._start()
 
@@ -43,10 +51,16 @@ class Worker:
         self._stop(0 if error_type else _EXIT_SECONDS)
         self._log_folder.cleanup()
 
+    @property
+    def activity(self) -> str:
+        """What the latest call last announced."""
+        return self._activity.value.decode()
+
     def call(self, function: Callable[..., Answer], *arguments: Any) -> Answer:
         """Raises WorkerError. After a crash, the next call starts a new process."""
         if not self._process.is_alive():
             self.restart()
+        self._activity.value = b""
         try:
             self._connection.send((function, arguments))
             if not self._connection.poll(self._timeout):
@@ -77,7 +91,8 @@ class Worker:
             raise WorkerError("stopped")
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, self.backend, self.cores, self._log), daemon=True)
+        arguments = (theirs, self.backend, self.cores, self._log, self._activity)
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
 
@@ -95,11 +110,16 @@ class Worker:
 
 
 def _start_backend(backend: str) -> str:
-    tc.init(backend)
+    try:
+        tc.init(backend)
+    except RuntimeError as error:
+        raise RuntimeError(str(error).removeprefix(f"The {backend} backend is not available: ")) from None
     return tc.device().name
 
 
-def _serve(connection: Connection, backend: str, cores: int | None, log: Path) -> None:
+def _serve(connection: Connection, backend: str, cores: int | None, log: Path, activity: Any) -> None:
+    global _activity
+    _activity = activity
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     with log.open("wb") as output:
         for descriptor in (1, 2):

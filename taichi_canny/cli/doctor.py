@@ -69,7 +69,7 @@ def _examine(worker: Worker) -> _Finding:
     except WorkerError as error:
         if error.is_import_error:
             raise
-        finding.refusal = str(error).removeprefix(f"The {worker.backend} backend is not available: ")
+        finding.refusal = str(error)
         return finding
     for check in known_answers.CHECKS:
         try:
