@@ -1,7 +1,6 @@
 """The resident image."""
 
 import copy
-import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -124,7 +123,7 @@ class Image:
             if isinstance(device, CudaDevice):
                 image._lease.buffer.exported = True
                 if stream not in (None, -1, 0, dlpack.LEGACY_STREAM):
-                    device.order(LEGACY_STREAM, operator.index(stream))  # type: ignore[arg-type]
+                    device.order(LEGACY_STREAM, stream)
         return dlpack.export(image._spec, image._lease.buffer.handle, image._lease, where[0], max_version)
 
     @property

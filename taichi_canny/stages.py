@@ -10,6 +10,7 @@ from taichi_canny.edges import DEPTHS, arithmetic, forest_bytes, samples_of
 from taichi_canny.interop.layout import with_channels
 from taichi_canny.planning.job import Frames, Job, is_tidy
 from taichi_canny.planning.stage import stage
+from taichi_canny.planning.view import View
 
 GRADIENT_DTYPES = ("int16", "int32")
 
@@ -133,7 +134,7 @@ def _gradients(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any) 
     )
 
 
-def _plan_from_gradients(job: Job, layout: Any, aperture: Any, l2: Any, target: str) -> None:
+def _plan_from_gradients(job: Job, target: str, layout: Any, aperture: Any, l2: Any) -> None:
     given = _gradient_inputs(job, layout)
     result = job.result(given["dx"], with_channels(given["dx"].layout, None), dtype="uint8", C=1)
     _schedule(job, arithmetic(aperture, l2, given["dx"].samples == "int32"), given, {target: result})
@@ -141,12 +142,12 @@ def _plan_from_gradients(job: Job, layout: Any, aperture: Any, l2: Any, target: 
 
 @stage("suppress", "dx", "dy", *criteria.NAMES)
 def _suppress(job: Job, *options: Any) -> None:
-    _plan_from_gradients(job, *options, target="labels")
+    _plan_from_gradients(job, "labels", *options)
 
 
 @stage("Canny", "dx", "dy", *criteria.NAMES)
 def _from_gradients(job: Job, *options: Any) -> None:
-    _plan_from_gradients(job, *options, target="dst")
+    _plan_from_gradients(job, "dst", *options)
 
 
 @stage("hysteresis", "labels")
@@ -182,7 +183,7 @@ def _schedule(job: Job, maths: Any, sources: dict[str, Frames], results: dict[st
     images = (*sources.values(), *results.values(), *(rules.arrays if rules else ()))
     for parts in job.parts(*images, scratch_per_frame=max(blurred, forest)):
         frames, like = math.prod(parts[0].batch), parts[0].view
-        views = {}
+        views: dict[str, View] = {}
         for name in sources:  # dy must lie as dx does
             views[name] = job.read(parts.pop(0), samples_of(views["dx"]).interleaved if name == "dy" else None)
         with contextlib.ExitStack() as stack:

@@ -1,6 +1,6 @@
 """The conversion pass: any strides and sample type to any other. Every rare input or output goes through it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import taichi as ti
 
@@ -8,10 +8,10 @@ from taichi_canny.kernels.words import Static, Words, ceil_divide, divide, locat
 from taichi_canny.runtime.records import Record
 
 # Four axes of runs. A run is contiguous in the destination, and is `length` groups of `group` samples.
-Extent = Record(a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, length=ti.i32)
+Extent: Any = Record(a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, length=ti.i32)
 # Strides along those axes, from one group to the next, and inside a group.
-Walk = Record(offset=ti.i32, a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, along=ti.i32, within=ti.i32)
-Range = Record(low=ti.f32, high=ti.f32, scale=ti.f32)
+Walk: Any = Record(offset=ti.i32, a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, along=ti.i32, within=ti.i32)
+Range: Any = Record(low=ti.f32, high=ti.f32, scale=ti.f32)
 
 WORDS_PER_ITEM = 8  # spreads the cost of finding a run
 GPU_NEIGHBOURS = 32  # threads that store adjacent words

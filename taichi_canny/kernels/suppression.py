@@ -1,5 +1,7 @@
 """Non-maximum suppression and thresholds for a strip, a row at a time."""
 
+from typing import Any
+
 import taichi as ti
 
 from taichi_canny.kernels.gradient import LEFTWARD, MAGNITUDE, RISE, RUN, UPWARD
@@ -8,7 +10,7 @@ from taichi_canny.kernels.words import Static, frame_start, nonzero_bytes, read_
 from taichi_canny.runtime.records import Record
 
 # Integer thresholds in the magnitude's units. `*_upper` is the second word of a two-word magnitude.
-Thresholds = Record(low=ti.u32, high=ti.u32, low_upper=ti.u32, high_upper=ti.u32)
+Thresholds: Any = Record(low=ti.u32, high=ti.u32, low_upper=ti.u32, high_upper=ti.u32)
 
 TAN_22_5 = 13573  # times 2^15; tan(67.5) is 2 more
 

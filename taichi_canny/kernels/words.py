@@ -1,6 +1,6 @@
 """How kernels see memory (flat 32-bit words, addressed in bytes) and how they share out work."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import taichi as ti
 
@@ -10,9 +10,9 @@ Words = ti.types.ndarray(ti.u32, 1)
 Static = ti.template()
 
 # A batch of `frames` images. With two batch axes `inner` is the length of the second, and otherwise 0.
-Size = Record(frames=ti.i32, inner=ti.i32, height=ti.i32, width=ti.i32)
+Size: Any = Record(frames=ti.i32, inner=ti.i32, height=ti.i32, width=ti.i32)
 # Byte strides of an image whose rows are packed. `plane` separates channels that are not interleaved.
-Rows = Record(offset=ti.i32, outer=ti.i32, inner=ti.i32, row=ti.i32, plane=ti.i32)
+Rows: Any = Record(offset=ti.i32, outer=ti.i32, inner=ti.i32, row=ti.i32, plane=ti.i32)
 
 
 class Samples(NamedTuple):

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -282,12 +281,12 @@ class Job:
         if dtype == "float64" and spec.place is not Place.HOST:
             raise TypeError(f"{name} is float64 on the device, but float64 results exist only on the host.")
         view = self._operand(name)
-        if math.prod(shape) and view.overlaps_itself:
+        if view.nbytes and view.overlaps_itself:
             raise ValueError(f"{name} has strides {spec.strides}, by which its elements overlap. Pass a plain array.")
         self.plan.results.append((view.slot, None, spec))
         if view.place is Place.OPAQUE:
             return self._through_buffer(view, store=True)
-        if self._aliasing == OVERLAPPING and math.prod(shape):  # no input may change until all of it has been read
+        if self._aliasing == OVERLAPPING and view.nbytes:  # no input may change until all of it has been read
             whole = self.plan.scratch(shape, spec.dtype, place=view.place)
             self._endings.callback(moves.copy, self.plan, whole, view)
             return whole

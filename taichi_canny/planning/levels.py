@@ -24,10 +24,11 @@ def resolve_range(name: str, dtype: str, given: Any, own: tuple[float, float] | 
         return None
     if given and own and given != own:
         raise ValueError(f"value_range={given} contradicts {name}'s own range {own}. Leave `value_range` out.")
-    if not (given or own):
+    limits = given or own
+    if not limits:
         usual = "(0, 255)" if dtype == "int32" else "(0, 1), (-1, 1) or (0, 255)"
         raise ValueError(f"{name} is {dtype}, so it needs a value_range that says what black and white are: {usual}.")
-    low, high = given or own
+    low, high = limits
     if not (math.isfinite(low) and math.isfinite(high) and low < high):
         raise ValueError(f"value_range={(low, high)} must be finite, with the lower end first.")
     if max(-low, high) > _LARGEST.get(dtype, 1e30) or high - low < 1e-30:

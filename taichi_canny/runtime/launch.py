@@ -79,8 +79,8 @@ def _compile(device: Device, kernel: Any, examples: list[Any]) -> tuple[Any, Any
 class Launcher:
     """A kernel with its arguments worked out, so that a call only fills in addresses. It compiles on first use.
 
-    `arguments` maps parameter names to a `Memory`, a `ti.ndarray`, a number, a `Late`, a mapping of a struct's members, or a
-    template's value. Numbers left out are 0, and arrays left out must not be used.
+    `arguments` maps parameter names to a `Memory`, a `ti.ndarray`, a number, a `Late`, a mapping of a record's
+    members, or a template's value. Numbers left out are 0, and arrays left out must not be used.
     """
 
     def __init__(self, device: Device, kernel: Any, arguments: Mapping[str, Any]) -> None:

@@ -18,7 +18,7 @@ logger = logging.getLogger("taichi_canny")
 lock = threading.RLock()
 device: Device | None = None
 # Whether the live device computes known answers. The package sets it, since it needs the public stages.
-passes_self_check: Callable[[], bool]
+passes_self_check: Callable[[], bool] = bool
 
 _named: str | None = None
 _used = False

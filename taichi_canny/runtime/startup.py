@@ -45,8 +45,12 @@ def _floating_point_mode_kept() -> Iterator[None]:
 
 
 _private_cache: list[str] = []
-# Registered before Taichi is imported, so that it runs after Taichi has written the cache at exit.
-atexit.register(lambda: [shutil.rmtree(folder, ignore_errors=True) for folder in _private_cache])
+
+
+@atexit.register  # before Taichi is imported, so that it runs after Taichi has written its cache at exit
+def _remove_private_cache() -> None:
+    for folder in _private_cache:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _cache_home() -> str:
