@@ -6,8 +6,8 @@ import taichi as ti
 
 from taichi_canny.runtime.records import Record
 
-Words = ti.types.ndarray(ti.u32, 1)
-Static = ti.template()
+Words: Any = ti.types.ndarray(ti.u32, 1)
+Static: Any = ti.template()
 
 # A batch of `frames` images. With two batch axes `inner` is the length of the second, and otherwise 0.
 Size: Any = Record(frames=ti.i32, inner=ti.i32, height=ti.i32, width=ti.i32)
