@@ -40,7 +40,8 @@ most {THOROUGH.most_inputs} buffers
   It leaves out the bus, which bounds the NumPy cases on a GPU.
 - **Peers** have their best set-up: data where they want it, outputs allocated beforehand where they allow it, no blur.
   OpenCV starts and ends on the host, with no transfer counted, except in the loop over tensors. kornia and cuCIM
-  define Canny differently, so their edges are not expected to equal OpenCV's.
+  define Canny differently, so their edges are not expected to equal OpenCV's. Where OpenCV or torch lacks a stage,
+  it is composed from their calls and NumPy's, in `taichi_canny/bench/contenders`.
 - **Photos** are a mosaic of scikit-image's sample pictures, at thresholds 50 and 150: by NASA, Lav Varshney,
   Rachel Michetti, Stefan van der Walt, SpaceX and CC0Textures, and its picture of the moon.
 - **Hard scenes** are almost wholly weak: paths across the frame (`snake`, `spiral`, `comb`, `diagonals`), one component

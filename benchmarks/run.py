@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import plan, targets
-from benchmarks.page import our_cells
 from benchmarks.startup import COLD, measure_startup
 from taichi_canny.bench import machine
 from taichi_canny.bench.schedule import Lane, crews_for
@@ -36,7 +35,7 @@ def main(argv=None):
             report.add(run)
             report.save(given.report)
             if given.verbose:
-                print(f"{time.monotonic() - began:4.1f} s  {_line(run, run.results[-1])}", flush=True)
+                print(*(_line(run, r) for r in run.results), f"({time.monotonic() - began:.1f} s)", flush=True)
     _summarise(report, every_case=bool(given.only) and not given.verbose)
     print(f"{sum(len(run.results) for run in report.runs)} cases in {time.monotonic() - start:.0f} s")
     return int(bool(report.failures() or not report.runs or (given.backend and report.unavailable)))
@@ -98,7 +97,7 @@ def _startup(crew):
 
 def _line(run, result):
     rivals = (f"{name} {times(entry.speedup)}" for name, entry in result.entries.items() if entry.speedup)
-    back_to_back, one_call, _ = our_cells(run, result)
+    back_to_back, one_call = microseconds(result.ours.back_to_back), microseconds(result.ours.one_call)
     return f"{run.label}: {result.case}: {back_to_back} us, one call {one_call}; {', '.join(rivals)}"
 
 
@@ -113,7 +112,7 @@ def _summarise(report, every_case):
             for name, fault in result.faults.items():
                 notes.setdefault(f"{run.label}: {name} FAILED: {fault}", []).append(result.case)
     for note, cases in notes.items():
-        print(note[:240], f"({len(cases)} cases, first {cases[0]})" if cases else "")
+        print(note, f"({len(cases)} cases, first {cases[0]})" if cases else "")
     standings = [(target, targets.standing(target, report)) for target in targets.TARGETS]
     print(f"{sum(not standing.result for _, standing in standings)} of {len(standings)} targets were not run")
     for target, standing in standings:

@@ -23,16 +23,16 @@ _OURS = (
 
 def measure_startup(backend, rounds=1):
     """The results with an empty kernel cache and with a warm one."""
-    bare, ours = [], {COLD: [], WARM: []}
+    bare, ours = {COLD: [], WARM: []}, {COLD: [], WARM: []}
     try:
         for _ in range(rounds):
             with tempfile.TemporaryDirectory() as cache:
-                bare.append(_seconds_until_ready(_BARE.format(backend=backend), backend, f"{cache}/bare"))
-                for samples in ours.values():  # the first of them fills the cache for the second
-                    samples.append(_seconds_until_ready(_OURS, backend, f"{cache}/ours"))
+                for case in (COLD, WARM):  # the first fills the caches for the second
+                    bare[case].append(_seconds_until_ready(_BARE.format(backend=backend), backend, f"{cache}/bare"))
+                    ours[case].append(_seconds_until_ready(_OURS, backend, f"{cache}/ours"))
     except RuntimeError as error:
         return [Result(case, {OUR_NAME: Entry(error=str(error))}) for case in ours]
-    return [_result(case, samples, bare) for case, samples in ours.items()]
+    return [_result(case, ours[case], bare[case]) for case in ours]
 
 
 def _result(case, ours, bare):

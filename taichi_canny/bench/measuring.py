@@ -107,7 +107,7 @@ class Race:
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a panic in Rust code is not an Exception
-            self._result.entries[name] = Entry(error=f"{type(error).__name__}: {error}"[:400])
+            self._result.entries[name] = Entry(error=_in_brief(error))
             self.racers.pop(name, None)
             tc.synchronize()  # raises if a faulting kernel has spoilt the device for every contender
 
@@ -122,6 +122,12 @@ def rehearse(job: Job) -> None:
     """Import and compile what a job needs, on small images. What fails here fails again when it is measured."""
     baseline = job.baseline.shrunk() if job.baseline else None
     Race(replace(job, case=job.case.shrunk(), baseline=baseline, effort=replace(QUICK, most_inputs=2))).enter_all()
+
+
+def _in_brief(error: BaseException) -> str:
+    """One line. A compiler's message names its cause at the end, so a long one loses its middle."""
+    text = " ".join(f"{type(error).__name__}: {error}".split())
+    return text if len(text) <= 400 else f"{text[:150]} ... {text[-245:]}"
 
 
 def _output_bytes(case: Case, outputs: list[np.ndarray]) -> int:

@@ -9,7 +9,7 @@ from taichi_canny.bench.contenders.ours import OURS
 from taichi_canny.bench.contenders.torch_stages import TORCH
 
 PEERS = (OPENCV, OPENCL, NPP, KORNIA_RS, KORNIA, CUCIM, TORCH)
-# The others spread edges a step per launch, and take about a second on a weak path that crosses a 4K frame.
-PEERS_FOR_LONG_PATHS = (OPENCV, NPP, KORNIA, CUCIM)
+# A weak path that crosses a 4K frame costs some peers a second a call, so only these are given one.
+PEERS_FOR_LONG_PATHS = (OPENCV, NPP, KORNIA)
 
 __all__ = ["CUCIM", "KORNIA", "KORNIA_RS", "NPP", "OPENCL", "OPENCV", "OURS", "PEERS", "PEERS_FOR_LONG_PATHS", "TORCH"]
