@@ -35,7 +35,8 @@ def undisturbed_by_init() -> Iterator[None]:
     finally:
         if threshold.value > 2**27:
             cuda.cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, byref(threshold))
-        cuda.cuCtxSetCurrent(context)
+        if context:
+            cuda.cuCtxSetCurrent(context)
 
 
 def _allocate(nbytes: int) -> Buffer:
@@ -87,7 +88,9 @@ class CudaDevice(Device):
         if previous == self.cuda.context:
             return None
         self.cuda.cuCtxSetCurrent(self.cuda.context)
-        return previous or 0
+        # A thread without a context keeps ours, as it would after any CUDA runtime call: Taichi's own
+        # allocations count on that.
+        return previous
 
     def leave(self, entered: int) -> None:
         self.cuda.cuCtxSetCurrent(entered)

@@ -69,6 +69,7 @@ def _cache_home() -> str:
 def import_taichi() -> Any:
     if "taichi" not in sys.modules:
         with _environment(ENABLE_TAICHI_HEADER_PRINT="False", XDG_CACHE_HOME=_cache_home()), warnings.catch_warnings():
+            warnings.simplefilter("ignore", SyntaxWarning)  # from its source, where it has no bytecode yet
             try:
                 import taichi
             except ImportError as error:
