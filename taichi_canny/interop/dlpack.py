@@ -40,11 +40,24 @@ def _tensor_in(capsule: Any) -> _Tensor:
     return _Tensor.from_address(_pointer_in(capsule, name) + header)
 
 
+def capsule_of(array: Any, **options: Any) -> Any:
+    """Ask for a versioned capsule, since only that kind can hold a read-only array."""
+    try:
+        return array.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # a library from before versions
+        return array.__dlpack__(**options)
+
+
+def is_on_host(capsule: Any) -> bool:
+    return _tensor_in(capsule).device_type in (CPU, CUDA_HOST)
+
+
 def describe(capsule: Any) -> tuple[int, str, tuple[int, ...], tuple[int, ...]]:
     """(address, dtype, shape, byte strides). The capsule is not consumed, and keeps the memory alive."""
     tensor = _tensor_in(capsule)
     family = _FAMILIES.get(tensor.code, "unknown")
-    dtype = known_dtype(family if family == "bool" else f"{family}{tensor.bits}")
+    name = family if family == "bool" else f"{family}{tensor.bits}"
+    dtype = known_dtype(name if tensor.lanes == 1 else f"{name}x{tensor.lanes}")
     shape, size = tuple(tensor.shape[: tensor.ndim]), ITEM_BYTES[dtype]
     steps = tuple(size * step for step in tensor.strides[: tensor.ndim]) if tensor.strides else None
     return (tensor.data or 0) + tensor.byte_offset, dtype, shape, steps or contiguous_strides(shape, size)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from taichi_canny.interop import dlpack
-from taichi_canny.interop.host import NumPy, open_host
+from taichi_canny.interop.host import NumPy, dtype_name, open_host
 from taichi_canny.interop.kind import (
     ITEM_BYTES,
     KINDS,
@@ -15,7 +15,6 @@ from taichi_canny.interop.kind import (
     Place,
     Spec,
     contiguous_strides,
-    known_dtype,
     note_detour,
     register,
     require_first_gpu,
@@ -44,7 +43,7 @@ class CuPy(Kind):
             return open_host(array.get(), self.name)
         require_first_gpu(array.data.device_id)
         address = array.data.ptr
-        spec = Spec(self.name, Place.DEVICE, known_dtype(array.dtype.name), array.shape, array.strides, address & 3)
+        spec = Spec(self.name, Place.DEVICE, dtype_name(array.dtype), array.shape, array.strides, address & 3)
         return spec, address & ~3, array, cuda.get_current_stream(0).ptr
 
     def check_writable(self, array: Any) -> None:
@@ -123,20 +122,33 @@ class Protocols(Kind):
     def open(self, array: Any, device: Device) -> Operand:
         where, ordinal = array.__dlpack_device__() if hasattr(array, "__dlpack__") else (dlpack.CUDA, None)
         if where in (dlpack.CPU, dlpack.CUDA_HOST):
-            return _open_capsule(array.__dlpack__(), self.name, Place.HOST)
+            return _open_capsule(dlpack.capsule_of(array), self.name, Place.HOST)
         if where not in (dlpack.CUDA, dlpack.CUDA_MANAGED) or not isinstance(device, CudaDevice):
-            raise ValueError(f"the {device.backend} backend cannot address its device. Copy it to a NumPy array")
+            return self._through_host(array, where, device)
         if ordinal is not None:
             require_first_gpu(ordinal)
-            return _open_capsule(array.__dlpack__(stream=dlpack.LEGACY_STREAM), self.name, Place.DEVICE)
+            return _open_capsule(dlpack.capsule_of(array, stream=dlpack.LEGACY_STREAM), self.name, Place.DEVICE)
         interface = array.__cuda_array_interface__
         address, shape = interface["data"][0], tuple(interface["shape"])
-        dtype = known_dtype(np.dtype(interface["typestr"]).name)
+        if not np.dtype(interface["typestr"]).isnative or interface.get("mask") is not None:
+            raise TypeError("it is byte-swapped or masked. Copy it to a plain array")
+        dtype = dtype_name(np.dtype(interface["typestr"]))
         if address:
             require_first_gpu(device.ordinal_of(address))
         strides = tuple(interface.get("strides") or contiguous_strides(shape, ITEM_BYTES[dtype]))
         spec = Spec(self.name, Place.DEVICE, dtype, shape, strides, address & 3)
         return spec, address & ~3, array, interface.get("stream") or 0
+
+    def _through_host(self, array: Any, where: int, device: Device) -> Operand:
+        try:
+            capsule = dlpack.capsule_of(array, dl_device=(dlpack.CPU, 0))
+        except (AttributeError, BufferError, TypeError, ValueError):
+            capsule = None
+        if capsule is None or not dlpack.is_on_host(capsule):
+            raise ValueError(f"the {device.backend} backend cannot address its device. Copy it to a NumPy array")
+        operand = _open_capsule(capsule, self.name, Place.HOST)
+        note_detour(f"DLPack device type {int(where)}", device, operand[0].nbytes)
+        return operand
 
     def check_writable(self, array: Any) -> None:
         # Only this interface says whether an array may be written, and on which stream it is read next.

@@ -11,12 +11,12 @@ from taichi_canny.runtime.device import Device
 
 
 @functools.cache
-def _dtype_name(dtype: np.dtype) -> str:  # `dtype.name` is slow
+def dtype_name(dtype: np.dtype) -> str:  # `dtype.name` is slow
     return known_dtype(dtype.name)
 
 
 def open_host(array: np.ndarray, kind: str) -> Operand:
-    dtype = _dtype_name(array.dtype)
+    dtype = dtype_name(array.dtype)
     if not array.dtype.isnative:
         array = array.astype(dtype)
     address = array.ctypes.data
@@ -57,12 +57,14 @@ class Pil(Kind):
     def open(self, array: Any, device: Device) -> Operand:
         from taichi_canny.interop.pillow import as_shown
 
-        return open_host(as_shown(array), self.name)
+        spec, base, pixels, stream = open_host(as_shown(array), self.name)
+        return spec._replace(layout="HWC"[: pixels.ndim]), base, pixels, stream
 
     new = NumPy.new
 
     def deliver(self, result: Any, like: Any) -> Any:
         from PIL import Image
 
-        is_picture = result.ndim == 2 or (result.ndim == 3 and result.shape[2] > 1)
-        return Image.fromarray(result) if is_picture and result.dtype == np.uint8 and result.size else result
+        if result.dtype != np.uint8 or result.ndim not in (2, 3):
+            return result
+        return Image.fromarray(result[..., 0] if result.shape[2:] == (1,) else result)

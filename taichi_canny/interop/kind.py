@@ -2,6 +2,7 @@
 
 import enum
 import math
+import sys
 import warnings
 from typing import Any, NamedTuple
 
@@ -90,7 +91,8 @@ def kind_of(array: Any) -> Kind:
                 f"it is a {type(array).__name__}, and must be a NumPy, torch, CuPy, JAX or Taichi array, "
                 "a PIL image or a tc.Image"
             )
-        _by_type[type(array)] = found
+        if found.name != "DLPack":  # which may depend on the instance, such as on its device
+            _by_type[type(array)] = found
     return found
 
 
@@ -122,4 +124,7 @@ def note_detour(where: object, device: Device, nbytes: int) -> None:
     if not _warned:
         _warned = True
         message = f"The {device.backend} backend cannot address arrays on {where}, so they pass through the host."
-        warnings.warn(message, RuntimeWarning, stacklevel=6)
+        level = 1  # blame the first caller outside the package
+        while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("taichi_canny."):
+            level += 1
+        warnings.warn(message, RuntimeWarning, stacklevel=level)

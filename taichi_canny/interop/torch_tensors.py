@@ -18,6 +18,8 @@ from taichi_canny.interop.kind import (
 from taichi_canny.runtime import receipt
 from taichi_canny.runtime.device import Device
 
+_NO_DATA = "it is not a dense tensor with data"
+
 
 @functools.lru_cache(maxsize=1024)
 def _spec(place: Place, dtype: Any, shape: tuple[int, ...], steps: tuple[int, ...], offset: int) -> Spec:
@@ -35,7 +37,7 @@ class Torch(Kind):
     def open(self, array: Any, device: Device) -> Operand:
         torch, place, stream = sys.modules["torch"], Place.HOST, 0
         if array.layout is not torch.strided or array.is_meta or array.is_nested:
-            raise TypeError("it is not a dense tensor with data")
+            raise TypeError(_NO_DATA)
         if array.is_neg():
             array = array.resolve_neg()
         if array.is_cuda and device.backend == "cuda" and torch.version.hip is None:
@@ -45,7 +47,12 @@ class Torch(Kind):
         elif not array.is_cpu:
             note_detour(array.device, device, array.numel() * array.element_size())
             array = array.detach().cpu()
-        address = array.data_ptr()
+        try:
+            address = array.data_ptr()
+        except RuntimeError:
+            raise TypeError(f"{_NO_DATA}. Call taichi_canny outside vmap and other transforms") from None
+        if not address and array.numel():  # a fake tensor, or one whose storage has been freed
+            raise TypeError(_NO_DATA)
         return _spec(place, array.dtype, array.shape, array.stride(), address & 3), address & ~3, array, stream
 
     def check_writable(self, array: Any) -> None:

@@ -1,0 +1,40 @@
+"""Running a short program in a fresh interpreter, for what only a new process can show."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import taichi_canny
+
+# `check()` needs no cv2, whose import and threads would blur what the program is about.
+PRELUDE = """
+import os, sys
+import numpy as np
+import taichi_canny as tc
+
+STEP = np.repeat(np.array([[0, 255]] * 16, np.uint8), 8, axis=1)
+COLUMN = np.zeros_like(STEP)
+COLUMN[:, 7] = 255
+
+def check():
+    assert np.array_equal(tc.canny(STEP, 100, 200), COLUMN)
+"""
+
+
+def run_program(folder, source, **variables):
+    """Run `source` after the prelude, require a clean exit, and return the process. A variable of None is unset."""
+    script = folder / "program.py"
+    script.write_text(PRELUDE + textwrap.dedent(source))
+    paths = [Path(taichi_canny.__file__).parents[1], Path(__file__).parent, os.environ.get("PYTHONPATH")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)} | variables
+    done = subprocess.run(
+        [sys.executable, str(script)],
+        env={name: str(value) for name, value in environment.items() if value is not None},
+        capture_output=True,
+        text=True,
+        timeout=300,  # a hang is a failure
+    )
+    assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done

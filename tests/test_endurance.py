@@ -1,0 +1,51 @@
+"""Memory stays flat over many calls of varying size that the caller never waits for."""
+
+import json
+import sys
+
+import pytest
+from programs import run_program
+
+import taichi_canny as tc
+
+PROGRAM = """
+    import ctypes, json, mmap
+    from array_kinds import HIGH, LOW, opencv_edges, scene
+    from taichi_canny.runtime import session
+
+    def usage():
+        device = session.device
+        with open("/proc/self/statm") as statm:
+            host = int(statm.read().split()[1]) * mmap.PAGESIZE
+        taichi = ctypes.c_uint64()
+        if device.backend == "cuda":  # launches take their arguments' memory from the driver's pool
+            pool = device.cuda.get(ctypes.c_void_p, device.cuda.cuDeviceGetDefaultMemPool, device.cuda.device)
+            device.cuda.cuMemPoolGetAttribute(pool, 5, ctypes.byref(taichi))  # bytes reserved
+        return {"host": host, "pool": device.pool.total_bytes, "taichi": taichi.value, "plans": len(device.plans)}
+
+    picture = scene(128, 256)
+    whole = tc.upload(picture)
+    sizes = [(9 + 7 * k % 119, 4 * (3 + 11 * k % 61)) for k in range(50)]
+    rounds, readings = int(os.environ["CALLS"]) // len(sizes), []
+    for turn in range(1, rounds + 1):
+        whole = tc.upload(picture)
+        for height, width in sizes:
+            edges = tc.canny(whole[:height, :width], LOW + turn % 50, HIGH)
+        if turn in (rounds // 5, rounds):
+            readings.append(usage())
+    assert np.array_equal(edges.numpy(), opencv_edges(picture[:height, :width], low=LOW + rounds % 50))
+    print(json.dumps(readings))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("calls", [1_500, 100_000])
+def test_memory_stays_flat(calls, tmp_path):
+    backend, name = tc.device()
+    if calls > 1_500 and (backend == "cpu" or "llvmpipe" in name):
+        pytest.skip("needs a real GPU")
+    early, late = json.loads(run_program(tmp_path, PROGRAM, CALLS=calls).stdout)
+    assert (late["pool"], late["plans"]) == (early["pool"], early["plans"])
+    assert late["taichi"] <= early["taichi"]
+    if "llvmpipe" not in name:  # which leaks by itself
+        assert late["host"] - early["host"] < 2**20 + 100 * calls
