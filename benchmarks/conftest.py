@@ -7,6 +7,7 @@ import pytest
 import taichi_canny as tc
 from benchmarks import plan
 from taichi_canny.bench import machine
+from taichi_canny.bench.workers import Worker
 
 
 def pytest_addoption(parser):
@@ -30,7 +31,8 @@ def pytest_generate_tests(metafunc):
 def record(pytestconfig):
     """Adds a run to the report, and saves it."""
     report, path = machine.empty_report(), pytestconfig.getoption("report")
-    report.add(machine.run_with_bandwidth())
+    with Worker(tc.device().backend) as worker:
+        report.add(worker.call(machine.run_with_bandwidth))
 
     def add(run):
         report.add(run)

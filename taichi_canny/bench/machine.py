@@ -39,6 +39,7 @@ def empty_run() -> Run:
 
 
 def run_with_bandwidth() -> Run:
+    """Give this a process of its own. Its ordinary kernel call changes the runtime that the races would run on."""
     run = empty_run()
     try:
         from taichi_canny.bench.bandwidth import copy_bytes_per_second  # imports Taichi, so only after it has started

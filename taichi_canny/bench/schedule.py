@@ -28,8 +28,9 @@ class Crew:
         self.lane = lane
         kernels = list(dict.fromkeys(map(_kernels_of, lane.jobs)))
         count = max(1, min(lane.processes, len(kernels)))
-        self.workers = [stack.enter_context(Worker(lane.backend, lane.cores, timeout)) for _ in range(count)]
+        self.workers = [stack.enter_context(Worker(lane.backend, lane.cores, timeout)) for _ in range(count + 1)]
         self._worker_for = {key: self.workers[index % count] for index, key in enumerate(kernels)}
+        self._gauge = self.workers[-1]  # has no jobs: it measures the copy speed, and leaves
         self._fatal_peers: dict[tuple[str, object], str] = {}
         self.device = ""
 
@@ -47,11 +48,13 @@ class Crew:
 
     def describe(self) -> Run:
         try:
-            return self.workers[0].call(machine.run_with_bandwidth)
+            return self._gauge.call(machine.run_with_bandwidth)
         except WorkerError as error:
             run = self.run_of()
             run.missing["the memory floor"] = str(error)
             return run
+        finally:
+            self._gauge.close()
 
     def measure(self, job: Job) -> Run:
         try:

@@ -47,8 +47,11 @@ class Worker:
         return self
 
     def __exit__(self, error_type: type | None, *_: object) -> None:
+        self.close(0 if error_type else _EXIT_SECONDS)
+
+    def close(self, patience: float = _EXIT_SECONDS) -> None:
         self._closed = True
-        self._stop(0 if error_type else _EXIT_SECONDS)
+        self._stop(patience)
         self._log_folder.cleanup()
 
     @property
