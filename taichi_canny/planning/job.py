@@ -56,7 +56,7 @@ def as_frames(view: View, layout: str) -> View:
 
 def is_interleaved(view: View) -> bool:
     """Whether a pixel's channels lie closer together than its neighbours do."""
-    return view.shape[-1] > 1 and 0 < abs(view.strides[-1]) < abs(view.strides[-2] or 5 * view.itemsize)
+    return view.shape[-1] > 1 and 0 < abs(view.strides[-1]) < abs(view.strides[-2] or 2 * view.itemsize)
 
 
 def is_packed(view: View, interleaved: bool) -> bool:
