@@ -1,0 +1,252 @@
+"""Separable windows: the Gaussian blur's weighted sum, and the maximum that dilates.
+
+Rows are plain bytes here, with a pixel's neighbour `step` bytes on. Erosion dilates the inverted image.
+Both operations keep a result in the top byte of a word, above bits that do not matter.
+"""
+
+from typing import Any, NamedTuple
+
+import taichi as ti
+
+from taichi_canny.kernels.convert import read_sample
+from taichi_canny.kernels.strips import Strips, join_bytes, locate_strip, plane_start
+from taichi_canny.kernels.words import Rows, Size, Static, Words, divide, read_words, share
+from taichi_canny.runtime.records import Record
+
+MAX_SLIDING = 15  # the largest window that `slide` keeps in registers
+Taps: Any = Record(**{str(distance): ti.u32 for distance in range(MAX_SLIDING // 2 + 1)})  # from the centre outwards
+Counts: Any = Record(across=ti.i32, down=ti.i32)
+
+
+class Window(NamedTuple):
+    blurs: bool
+    step: int
+    size: int = 0  # of a square, or 0 where a table lists the taps
+
+    @property
+    def span(self) -> int:
+        """Bytes per strip. More would scatter a warp's stores, or outgrow the registers."""
+        return 8 if self.size <= 7 else 4
+
+    @property
+    def carried_words(self) -> int:
+        """What a strip's row takes between the two passes of `gather`: 16-bit sums, or bytes."""
+        return self.span // (2 if self.blurs else 4)
+
+    @property
+    def identity(self) -> int:
+        """What a column's total starts from: the half that rounds a blur, or black."""
+        return 2**23 if self.blurs else 0
+
+    @property
+    def doublings(self) -> list[int]:
+        """Shifts by which maxima over one pixel grow to cover the window."""
+        return [min(2**k, self.size - 2**k) for k in range((self.size - 1).bit_length())]
+
+
+@ti.func
+def tap_vector(taps: Static):
+    return ti.Vector(ti.static(list(vars(taps).values())))
+
+
+@ti.func
+def stand_in(position, length, window: Static):
+    """The position that is read for one that may be outside: its mirror image in a blur, else the nearest."""
+    if ti.static(window.blurs):
+        period, folded = 2 * (length - 1), ti.abs(position)
+        if folded > period:
+            folded = divide(folded, ti.max(period, 1))[1]
+        return ti.min(folded, period - folded)
+    else:
+        return ti.max(ti.min(position, length - 1), 0)
+
+
+@ti.func
+def mend_border(words: Static, src: Static, row, width, first, stop, window: Static):
+    """`words` holds a row's bytes from `first` on. Give those before `stop` that lie outside it their stand-ins."""
+    length = width * window.step
+    place = ti.select(first < 0, first, ti.max(first, length))
+    while place < stop:
+        column = place // window.step
+        level = read_sample(src, row + place + (stand_in(column, width, window) - column) * window.step, 1)
+        index, shift = (place - first) >> 2, ti.u32((place - first) & 3) << 3
+        for k in ti.static(range(words.n)):
+            words[k] = ti.select(index == k, (words[k] & ~(ti.u32(255) << shift)) | (level << shift), words[k])
+        place = ti.select(place == -1, length, place + 1)
+
+
+@ti.func
+def lanes(words, start: Static, span: Static):
+    """`span` bytes from `start` on, in 16-bit lanes: for every four, a word of the even ones and one of the odd."""
+    pairs = ti.Vector.zero(ti.u32, span // 2)
+    for k in ti.static(range(span // 2)):
+        index, byte = ti.static(divmod(start + k // 2 * 4 + k % 2, 4))
+        if ti.static(byte < 2):
+            pairs[k] = words[index] >> (8 * byte)
+        else:
+            pairs[k] = (words[index] >> (8 * byte)) | (words[index + 1] << (32 - 8 * byte))
+    return pairs & 0x00FF00FF
+
+
+@ti.func
+def from_lanes(pairs):
+    """A word for each lane, in the order of the bytes that they came from."""
+    return ti.Vector([pairs[k // 4 * 2 + k % 2] >> (k % 4 // 2 * 16) for k in ti.static(range(2 * pairs.n))]) & 0xFFFF
+
+
+@ti.func
+def to_top_bytes(words, count: Static):
+    return ti.Vector([words[k // 4] << (24 - k % 4 * 8) for k in ti.static(range(count))])
+
+
+@ti.func
+def from_top_bytes(values):
+    return ti.Vector([join_bytes(values[k : k + 4] >> 24) for k in ti.static(range(0, values.n, 4))])
+
+
+@ti.func
+def running_maxima(values, shifts: Static, step: Static):
+    if ti.static(len(shifts) == 0):
+        return values
+    else:
+        apart = ti.static(shifts[0] * step)
+        return running_maxima(ti.max(values[: values.n - apart], values[apart:]), ti.static(shifts[1:]), step)
+
+
+@ti.func
+def across_window(words, taps, window: Static):
+    """The horizontal result for each byte of a strip."""
+    radius, step, span = ti.static(window.size // 2, window.step, window.span)
+    if ti.static(window.blurs):
+        sums = lanes(words, radius * step, span) * taps[0]
+        for k in ti.static(range(1, radius + 1)):
+            sums += (lanes(words, (radius - k) * step, span) + lanes(words, (radius + k) * step, span)) * taps[k]
+        return from_lanes(sums)
+    else:
+        return running_maxima(to_top_bytes(words, span + (window.size - 1) * step), window.doublings, step)
+
+
+@ti.func
+def include(totals, values, weight, window: Static):
+    """Totals down columns, with one more row. A blur's `weight` is out of 2**16."""
+    if ti.static(window.blurs):
+        return totals + values * weight
+    else:
+        return ti.max(totals, values)
+
+
+@ti.func
+def write_strip(dst: Static, row, length, x, words):
+    for k in ti.static(range(words.n)):
+        if x + 4 * k < length:
+            dst[((row + x) >> 2) + k] = words[k]
+
+
+@ti.kernel
+def slide(
+    src: Words,
+    src_at: Rows,
+    dst: Words,
+    dst_at: Rows,
+    size: Size,
+    strips: Strips,
+    across: Taps,
+    down: Taps,
+    invert: ti.u32,  # every bit, to erode
+    window: Static,
+    grid: Static,
+):
+    """A small square window in one pass. Each row read joins the totals of all the rows that it bears on."""
+    before, after, span = ti.static(window.size // 2, (window.size - 1) // 2, window.span)
+    count = ti.static((span + (window.size - 1) * window.step + 3) // 4)
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        item, stop, step = share(worker, strips.count, grid)
+        while item < stop:
+            plane, top, bottom, column = locate_strip(item, strips, size)
+            source, target = plane_start(src_at, size, strips, plane), plane_start(dst_at, size, strips, plane)
+            source_pitch, target_pitch, height, width = src_at.row, dst_at.row, size.height, size.width
+            across_taps, down_taps = tap_vector(across), tap_vector(down)
+            flip = ti.u32(0) if ti.static(window.blurs) else invert
+            x, length = column * span, width * window.step
+            first, end = x - before * window.step, ti.min(x + span, length) + after * window.step
+            totals = [ti.Vector.zero(ti.u32, span) for _ in ti.static(range(window.size))]
+            totals[window.size - 1] += window.identity  # this one never changes
+            row = source + stand_in(top - before, height, window) * source_pitch
+            ahead = read_words(src, row, length, first, count)
+            for y in range(top - before - after, bottom):
+                words = ahead
+                mend_border(words, src, row, width, first, end, window)
+                # The next row is asked for now, so that its latency passes while this one is worked on.
+                row = source + stand_in(y + after + 1, height, window) * source_pitch
+                ahead = read_words(src, row, length, first, count)
+                values = across_window(words ^ flip, across_taps, window)
+                done = include(totals[0], values, down_taps[before], window)
+                for k in ti.static(range(1, window.size)):
+                    totals[k - 1] = include(totals[k], values, down_taps[ti.static(abs(before - k))], window)
+                if y >= top:
+                    write_strip(dst, target + y * target_pitch, length, x, from_top_bytes(done) ^ flip)
+            item += step
+
+
+@ti.kernel
+def gather(
+    src: Words,
+    src_at: Rows,
+    dst: Words,
+    dst_at: Rows,
+    carried: Words,  # by plane, row, word of the strip and strip, so that a warp's words are adjacent
+    size: Size,
+    strips: Strips,
+    taps: Words,  # (offset, weight) of each tap across, and then of each tap down
+    counts: Counts,
+    invert: ti.u32,
+    window: Static,
+    grid: Static,
+    passes: Static,
+):
+    """Any window, in two passes over lists of taps."""
+    span, kept = ti.static(window.span, window.carried_words)
+    if ti.static("horizontal" in passes):
+        ti.loop_config(block_dim=grid.block)
+        for worker in range(grid.workers):
+            item, stop, step = share(worker, strips.count, grid)
+            while item < stop:
+                plane, top, bottom, column = locate_strip(item, strips, size)
+                source, x, length = plane_start(src_at, size, strips, plane), column * span, size.width * window.step
+                for y in range(top, bottom):
+                    row, result = source + y * src_at.row, ti.Vector.zero(ti.u32, kept)
+                    maxima = ti.Vector.zero(ti.u32, span)
+                    for tap in range(counts.across):
+                        first = x + ti.i32(taps[2 * tap]) * window.step
+                        words = read_words(src, row, length, first, span // 4)
+                        mend_border(words, src, row, size.width, first, first + ti.min(span, length - x), window)
+                        if ti.static(window.blurs):
+                            result += lanes(words, 0, span) * taps[2 * tap + 1]
+                        else:
+                            maxima = ti.max(maxima, to_top_bytes(words ^ invert, span))
+                    if ti.static(not window.blurs):
+                        result = from_top_bytes(maxima)
+                    for k in ti.static(range(kept)):
+                        carried[((plane * size.height + y) * kept + k) * strips.across + column] = result[k]
+                item += step
+    if ti.static("vertical" in passes):
+        ti.loop_config(block_dim=grid.block)
+        for worker in range(grid.workers):
+            item, stop, step = share(worker, strips.count, grid)
+            while item < stop:
+                plane, top, bottom, column = locate_strip(item, strips, size)
+                target, length = plane_start(dst_at, size, strips, plane), size.width * window.step
+                for y in range(top, bottom):
+                    totals = ti.Vector.zero(ti.u32, span) + window.identity
+                    for tap in range(counts.across, counts.across + counts.down):
+                        row = plane * size.height + stand_in(y + ti.i32(taps[2 * tap]), size.height, window)
+                        words = ti.Vector(
+                            [carried[(row * kept + k) * strips.across + column] for k in ti.static(range(kept))]
+                        )
+                        if ti.static(window.blurs):
+                            totals += from_lanes(words) * taps[2 * tap + 1]
+                        else:
+                            totals = ti.max(totals, to_top_bytes(words, span))
+                    write_strip(dst, target + y * dst_at.row, length, column * span, from_top_bytes(totals) ^ invert)
+                item += step

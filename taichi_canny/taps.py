@@ -1,0 +1,40 @@
+"""The taps of the blur and of morphology along one axis, each as {offset: weight}."""
+
+import math
+
+Taps = dict[int, int]
+
+_TAPS_A_SIDE = 8  # in one round of maxima
+# What OpenCV uses for small sizes when no sigma is given, from the centre outwards.
+_FIXED = {1: (256,), 3: (128, 64), 5: (96, 64, 16), 7: (72, 56, 28, 8), 9: (60, 51, 30, 13, 4)}
+
+
+def gaussian(size: int, sigma: float) -> Taps:
+    """OpenCV's weights, without the zeros. They are whole and sum to 256, so at most 256 remain at any size."""
+    radius = size // 2
+    if sigma == 0 and size in _FIXED:
+        return {offset: _FIXED[size][abs(offset)] for offset in range(-radius, radius + 1)}
+    sigma = max(sigma or 0.15 * size + 0.35, 0.01)  # by then all the weight is in the centre
+    bell = {distance: math.exp(distance**2 * (-0.5 / (sigma * sigma))) for distance in range(radius, 0, -1)}
+    share = 1 / (2 * sum(bell.values()) + 1)
+    taps, error = {}, 0.0
+    for distance, height in bell.items():  # each rounding error is carried inwards
+        wanted = height * share * 256 + error
+        taps[-distance] = taps[distance] = round(wanted)
+        error = wanted - taps[distance]
+    taps[0] = 256 - sum(taps.values())
+    return {offset: weight for offset, weight in sorted(taps.items()) if weight}
+
+
+def box_rounds(size: int, length: int) -> list[Taps]:
+    """Taps whose maxima, taken one round after another, are the maximum over a window on an axis of that length.
+
+    Each round lays copies of the last one's window side by side, so the cost grows as the logarithm of the size.
+    """
+    before, after = min(size // 2, length - 1), min((size - 1) // 2, length - 1)
+    rounds, covered = [], 1
+    while before or after:
+        back, forth = min(before, _TAPS_A_SIDE * covered), min(after, _TAPS_A_SIDE * covered)
+        rounds.append(dict.fromkeys([*range(-back, 0, covered), 0, *range(forth, 0, -covered)], 1))
+        before, after, covered = before - back, after - forth, covered + back + forth
+    return rounds or [{0: 1}]

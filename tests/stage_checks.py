@@ -1,0 +1,35 @@
+"""What the tests of the filters, `resize` and `pack_chw` have in common."""
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+
+def noise(rng, height, width, channels=1):
+    return rng.integers(0, 256, (height, width, channels) if channels > 1 else (height, width), dtype=np.uint8)
+
+
+def assert_same(actual, expected, case=""):
+    assert_array_equal(actual, expected, err_msg=str(case), strict=True)
+
+
+def rearranged(batch, layout):
+    """A `BTHWC` array in another order of those axes, and contiguous in it."""
+    return np.ascontiguousarray(batch.transpose(["BTHWC".index(letter) for letter in layout]))
+
+
+def frame_by_frame(reference, batch):
+    """A function of one `HWC` image over a `BTHWC` array."""
+    return np.array([[np.atleast_3d(reference(frame)) for frame in clip] for clip in batch])
+
+
+def views_of(image):
+    """The ways in which an `HWC` image is not one aligned block."""
+    return {
+        "region": image[1:-2, 1:-2],
+        "upside down": image[::-1],
+        "mirrored": image[:, ::-1],
+        "every other": image[::2, ::2],
+        "channels reversed": image[..., ::-1],
+        "transposed": image.transpose(1, 0, 2),
+        "one row repeated": np.broadcast_to(image[:1], image.shape),
+    }

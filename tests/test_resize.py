@@ -1,0 +1,147 @@
+"""`resize` against OpenCV."""
+
+import cv2
+import numpy as np
+import pytest
+from stage_checks import assert_same, frame_by_frame, noise, rearranged, views_of
+
+import taichi_canny as tc
+
+FLAGS = {
+    "nearest": cv2.INTER_NEAREST,
+    "linear": cv2.INTER_LINEAR,
+    "area": cv2.INTER_AREA,
+    "lanczos": cv2.INTER_LANCZOS4,
+}
+every_method = pytest.mark.parametrize("method", FLAGS)
+
+# (width, height) before and after.
+CHANGES = {
+    "same": ((13, 9), (13, 9)),
+    "halved": ((48, 22), (24, 11)),
+    "halved across only": ((48, 22), (24, 22)),
+    "whole ratios": ((60, 28), (20, 7)),
+    "49 is not a whole ratio in float64": ((98, 49), (2, 1)),
+    "by 0.4": ((200, 110), (80, 44)),
+    "a sliver too thin to count": ((1201, 3), (1200, 2)),
+    "far down": ((517, 301), (5, 3)),
+    "to a pixel": ((37, 23), (1, 1)),
+    "a block whose sum outgrows float32": ((640, 480), (1, 1)),
+    "from a pixel": ((1, 1), (9, 7)),
+    "narrower than the taps": ((3, 2), (11, 17)),
+    "doubled": ((31, 40), (62, 80)),
+    "far up": ((5, 4), (203, 170)),
+    "up across and down down": ((20, 50), (33, 21)),
+    "down across and up down": ((50, 20), (21, 33)),
+    "the widest": ((4001, 2), (65536, 1)),
+}
+
+
+def opencv_resize(image, size, method):
+    return cv2.resize(image, size, interpolation=FLAGS[method])
+
+
+@every_method
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_resize_equals_opencv_in_each_regime(rng, method, channels):
+    for name, ((width, height), size) in CHANGES.items():
+        image = noise(rng, height, width, channels)
+        assert_same(tc.resize(image, size, method), opencv_resize(image, size, method), name)
+
+
+@every_method
+def test_resize_equals_opencv_between_random_sizes(rng, method):
+    for turn in range(150):
+        height, width, *size = rng.integers(1, 120, 4).tolist()
+        image = noise(rng, height, width, turn % 4 + 1)
+        image = image if turn % 3 else (image & 1) * np.uint8(255)  # black and white makes Lanczos overshoot
+        assert_same(tc.resize(image, size, method), opencv_resize(image, size, method), (image.shape, size))
+
+
+@every_method
+@pytest.mark.parametrize("size", [(768, 432), (1001, 703), (2048, 1152)])
+def test_resize_equals_opencv_on_enough_pixels_to_show_a_rare_rounding(rng, method, size):
+    image = noise(rng, 1080, 1920)
+    assert_same(tc.resize(image, size, method), opencv_resize(image, size, method))
+
+
+@every_method
+@pytest.mark.parametrize("layout", ["BTHWC", "BCTHW", "WHBTC"])
+def test_batches_equal_their_frames(rng, method, layout):
+    for channels, size in [(3, (20, 7)), (2, (6, 5)), (3, (1, 1))]:
+        batch = rng.integers(0, 256, (2, 3, 10, 12, channels), dtype=np.uint8)
+        expected = frame_by_frame(lambda frame, size=size: opencv_resize(frame, size, method), batch)
+        assert_same(tc.resize(rearranged(batch, layout), size, method, layout=layout), rearranged(expected, layout))
+
+
+def test_an_empty_batch_gives_an_empty_result():
+    assert tc.resize(np.zeros((0, 3, 5, 6), np.uint8), (4, 2), layout="BCHW").shape == (0, 3, 2, 4)
+
+
+@every_method
+def test_a_view_is_a_whole_image(rng, method):
+    image = noise(rng, 21, 27, 3)
+    for name, view in views_of(image).items():
+        assert_same(tc.resize(view, (12, 10), method), opencv_resize(view.copy(), (12, 10), method), name)
+    region = tc.resize(tc.upload(image, metadata={"camera": 2})[1:-2, 1:-2], (40, 30), method)
+    assert_same(region.numpy(), opencv_resize(image[1:-2, 1:-2].copy(), (40, 30), method))
+    assert region.metadata == {"camera": 2}
+
+
+def test_floats_are_resized_as_levels(rng):
+    image, values = noise(rng, 9, 12, 3), (np.arange(256) / 255).astype(np.float32)
+    result = tc.resize(values[image], (20, 14), "lanczos", value_range=(0, 1))
+    assert_same(result, values[opencv_resize(image, (20, 14), "lanczos")])
+
+
+@every_method
+def test_out_may_be_part_of_the_image(rng, method):
+    image = noise(rng, 60, 40)
+    resident = tc.upload(image)
+    tc.resize(resident, (21, 31), method, out=resident[20:51, 3:24])
+    image[20:51, 3:24] = opencv_resize(image, (21, 31), method)
+    assert_same(resident.numpy(), image)
+
+
+@every_method
+@pytest.mark.usefixtures("small_grid", "dirty_scratch")
+def test_few_threads_dirty_scratch_and_a_receipt_change_nothing(rng, method):
+    image = noise(rng, 150, 45, 3)
+    for size in [(15, 50), (19, 70), (61, 200)]:
+        with tc.profile() as receipt:
+            assert_same(tc.resize(tc.upload(image), size, method).numpy(), opencv_resize(image, size, method))
+        assert f"resize.{method}" in [stage.name for stage in receipt.stages]
+
+
+@every_method
+def test_new_sizes_compile_nothing(rng, allocations, method):
+    tc.resize(noise(rng, 8, 8), (12, 12), method)
+    allocations.clear()
+    for size in [(20, 15), (16, 11), (100, 70)]:
+        tc.resize(noise(rng, 30, 40), size, method)
+    assert "launch" in allocations
+    assert "compile" not in allocations
+
+
+GRAY = np.zeros((4, 8), np.uint8)
+REFUSALS = {
+    r"size is 8, but must be two integers, \(width, height\)": (TypeError, GRAY, 8, "linear"),
+    r"size is \(4.0, 4\)": (TypeError, GRAY, (4.0, 4), "linear"),
+    r"size is \(4, 4, 3\)": (TypeError, GRAY, (4, 4, 3), "linear"),
+    r"size is \(0, 4\), but each side must be from 1 to 65,536": (ValueError, GRAY, (0, 4), "linear"),
+    r"size is \(4, 65537\)": (ValueError, GRAY, (4, 65537), "linear"),
+    "too large": (ValueError, GRAY, (65536, 65536), "lanczos"),
+    "too large for resize": (ValueError, np.broadcast_to(np.uint8(0), (50_000, 50_000)), (64, 64), "area"),
+    "limit for whole ratios is 8,421,504": (ValueError, np.broadcast_to(np.uint8(0), (4096, 4096)), (1, 1), "area"),
+    "interpolation is 'cubic', but must be one of 'nearest'": (ValueError, GRAY, (4, 4), "cubic"),
+    "interpolation is 1,": (ValueError, GRAY, (4, 4), cv2.INTER_LINEAR),
+    "uint16, but resize takes uint8": (TypeError, GRAY.astype(np.uint16), (4, 4), "linear"),
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_a_refusal_allocates_nothing(allocations, message):
+    error, *arguments = REFUSALS[message]
+    with pytest.raises(error, match=message):
+        tc.resize(*arguments)
+    assert allocations == []
