@@ -27,6 +27,11 @@ def split(low: Any, high: Any, mask: Any) -> tuple[tuple[Any, ...], tuple[Any, .
     return () if mask is None else (mask,), (low, high)
 
 
+def picture_gain(kind: str, dtype: str) -> int:
+    """What an image's thresholds are multiplied by to reach the units of its samples."""
+    return SIXTEEN_BIT_PICTURE if (kind, dtype) == ("PIL", "uint16") else 1
+
+
 def _number_or_array(name: str, value: Any) -> Any:
     """A float, a float64 NumPy array for anything else on the host, or the array as it came."""
     if isinstance(value, numbers.Real):
@@ -97,7 +102,7 @@ class Criteria:
     @classmethod
     def of(cls, job: Job, images: Frames, maths: Any) -> "Criteria":
         first = next(iter(job.specs.values()))
-        gain = SIXTEEN_BIT_PICTURE if (first.kind, first.dtype) == ("PIL", "uint16") else 1
+        gain = picture_gain(first.kind, first.dtype)
         float_dtype = first.dtype if first.dtype in levels.FLOATS else None
         mask = _mask(job, images) if "mask" in job.specs else None
         if "low" in job.specs:

@@ -74,6 +74,13 @@ def arithmetic(aperture: Any, l2: Any, wide: bool) -> Any:
     return Arithmetic(int(aperture), bool(l2), wide)
 
 
+def in_lanes(maths: Any, images: Frames) -> Any:
+    """The same arithmetic with two pixels to a word, if their magnitudes fit."""
+    if maths.aperture < 7 and not maths.l2 and not maths.wide:
+        return maths._replace(lanes=2, span=8 if images.channels == 1 else 4)
+    return maths
+
+
 def samples_of(rows: View) -> Any:
     """What packed rows hold, as the kernels' template."""
     from taichi_canny.kernels.words import Samples
@@ -88,7 +95,7 @@ def forest_bytes(images: Frames) -> int:
     return 4 * PLANES * -(-images.height // 4) * -(-images.width // 8)
 
 
-def _band(job: Job, part: Frames, strip: int) -> int:
+def band_rows(job: Job, part: Frames, strip: int) -> int:
     """Rows per thread: as many as leave every thread a strip, since each band reads a few rows twice."""
     grid = job.device.grid.heavy
     strip_rows = math.prod(part.batch) * -(-part.width // strip) * part.height
@@ -96,27 +103,33 @@ def _band(job: Job, part: Frames, strip: int) -> int:
     return 4 * -(-strip_rows // (4 * grid.workers * rounds))
 
 
-@stage("canny", "image", *criteria.NAMES)
-def _canny(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any, channels: Any) -> None:
+def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str, Any], dst: View | None) -> View:
+    """Add Canny of one part, and return its state. Without a `dst`, the edges stay in the state's first plane."""
     from taichi_canny.kernels import fused
 
+    state = job.plan.scratch((math.prod(part.batch) * forest_bytes(part),))
+    tidy = dst is not None and is_tidy(dst)
+    passes = {"classify": state.nbytes, "union": state.nbytes * 8 // 10}
+    if not tidy:
+        passes["flag"] = state.nbytes // 10
+    views = {"src": src, "state": state, "size": src}
+    if dst:
+        passes["output"], views["dst"] = dst.nbytes, dst
+    choices = {"samples": samples_of(src), "maths": maths, "tidy": tidy, "passes": tuple(passes)}
+    band = band_rows(job, part, maths.strip)
+    job.launch(fused.canny, passes, [dst] if dst else [], band=band, **views, **choices, **rules)
+    return state
+
+
+@stage("canny", "image", *criteria.NAMES)
+def _canny(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any, channels: Any) -> None:
     images = job.image("image", layout, value_range, DEPTHS)
-    maths = arithmetic(aperture, l2, images.samples == "uint16")
-    if maths.aperture < 7 and not maths.l2 and not maths.wide:
-        maths = maths._replace(lanes=2, span=8 if images.channels == 1 else 4)
+    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"), images)
     if channels is not None and channels not in range(1, 5):
         raise ValueError(f"channels is {channels!r}, but must be None or 1 to 4.")
     rules = criteria.Criteria.of(job, images, maths)
     edges = job.result(images, with_channels(images.layout, channels), C=int(channels or 1))
     for source, target, *parts in job.parts(images, edges, *rules.arrays, scratch_per_frame=forest_bytes(images)):
         src, arguments = job.read(source), rules.arguments(*parts)
-        state = job.plan.scratch((math.prod(source.batch) * forest_bytes(source),))
         with job.write(target, tidy=False, in_place=True) as dst:
-            tidy = is_tidy(dst)
-            passes = {"classify": state.nbytes, "union": state.nbytes * 8 // 10, "flag": state.nbytes // 10}
-            passes = {name: size for name, size in passes.items() if name != "flag" or not tidy} | {
-                "output": dst.nbytes
-            }
-            arguments |= {"samples": samples_of(src), "maths": maths, "tidy": tidy, "passes": tuple(passes)}
-            band = _band(job, source, maths.strip)
-            job.launch(fused.canny, passes, [dst], src=src, dst=dst, state=state, size=src, band=band, **arguments)
+            launch_fused(job, source, src, maths, arguments, dst)

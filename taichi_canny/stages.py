@@ -38,7 +38,7 @@ def gradients(
     >>> gradients(np.array([[0, 0, 10, 10]], np.uint8))[0]
     array([[ 0, 40, 40,  0]], dtype=int16)
     """
-    dx, dy = _gradients.run((image,), (layout, value_range, aperture, l2), _several(out, 2))
+    dx, dy = _gradients.run((image,), (layout, value_range, aperture, l2), several(out, 2))
     return dx, dy
 
 
@@ -96,7 +96,7 @@ def canny_stages(
     array([[0, 1, 0, 0]], dtype=uint8)
     """
     arrays, numbers = criteria.split(low, high, mask)
-    return Stages(*_all.run((image, *arrays), (layout, value_range, aperture, l2), _several(out, 4), numbers))
+    return Stages(*_all.run((image, *arrays), (layout, value_range, aperture, l2), several(out, 4), numbers))
 
 
 def edges_from_gradients(dx: Any, dy: Any, low: Any, high: Any, l2: bool, out: Any) -> Any:
@@ -105,7 +105,7 @@ def edges_from_gradients(dx: Any, dy: Any, low: Any, high: Any, l2: bool, out: A
     return _from_gradients.run((dx, dy, *arrays), (None, 3, l2), () if out is None else (out,), numbers)[0]
 
 
-def _several(out: Any, count: int) -> tuple[Any, ...]:
+def several(out: Any, count: int) -> tuple[Any, ...]:
     if out is not None and not (isinstance(out, tuple | list) and len(out) == count):
         raise TypeError(f"out must be a tuple of {count} arrays, one for each result.")
     return () if out is None else tuple(out)
