@@ -1,0 +1,121 @@
+"""A frame's histogram, with the tree of sums above it, and the search for the level at a rank.
+
+Every frame has a record: its histogram, and then planes with a word for each node of the tree. Tier 0 of the tree
+is the histogram, and a node of a higher tier covers 16 nodes of the tier below. Everything counts down from the top
+level, so the count of level 0 is never needed. That lets the counting passes pad their input with zeros.
+"""
+
+from typing import NamedTuple
+
+import taichi as ti
+
+from taichi_canny.kernels.lanes import truth
+from taichi_canny.kernels.words import Static, divide, share
+
+FAN = 16
+SUMS, PEAK, SPLIT, PLANES = 0, 3, 4, 13  # where the planes of each use start, and how many there are
+
+
+class Census(NamedTuple):
+    """The compile-time shape of a frame's record."""
+
+    levels: int  # 64, 256 or 65536
+
+    @property
+    def top(self) -> int:
+        """The tier that has at most 16 nodes."""
+        return 3 if self.levels > 256 else 1
+
+    @property
+    def stores_sums(self) -> bool:
+        """Otherwise the one tier above the histogram is summed where it is needed, which saves a task."""
+        return self.top > 1
+
+    @property
+    def words(self) -> int:
+        return self.levels + PLANES * self.levels // 8
+
+    def nodes(self, tier: int) -> int:
+        return self.levels // FAN**tier
+
+
+@ti.func
+def node_word(frame, plane, tier: Static, node, census: Static):
+    """Where a node above tier 0 keeps a word. In each plane, a tier of n nodes takes words n to 2n."""
+    return frame * census.words + census.levels + plane * (census.levels // 8) + ti.static(census.nodes(tier)) + node
+
+
+@ti.func
+def wide_product(value, small):
+    """value * small as (low word, high word), for `small` under 2^16."""
+    return value * small, ((value >> 16) * small + (((value & 0xFFFF) * small) >> 16)) >> 16
+
+
+@ti.func
+def add_sums(a, b):
+    """Sums are vectors: a count of samples, and the low and the high word of the total of their levels."""
+    total = a + b
+    total[2] += truth(total[1] < a[1]) & 1
+    return total
+
+
+@ti.func
+def sums_of_level(count, level):
+    low, high = wide_product(count, ti.u32(level))
+    return ti.Vector([count, low, high])
+
+
+@ti.func
+def sum_children(state: Static, frame, tier: Static, node, census: Static):
+    total = ti.Vector.zero(ti.u32, 3)
+    if ti.static(tier == 1):
+        # Adding the running count at every step adds each count as often as its distance from the first level.
+        running = ti.u32(0)
+        for k in ti.static(range(FAN - 1, -1, -1)):
+            total = add_sums(total, ti.Vector([ti.u32(0), running, ti.u32(0)]))
+            running += state[frame * census.words + FAN * node + k]
+        total = add_sums(total, sums_of_level(running, FAN * node))
+    else:
+        for k in ti.static(range(FAN)):
+            total = add_sums(total, sums_of(state, frame, tier - 1, FAN * node + k, census))
+    return total
+
+
+@ti.func
+def sums_of(state: Static, frame, tier: Static, node, census: Static):
+    if ti.static(tier == 0):
+        return sums_of_level(state[frame * census.words + node], node)
+    elif ti.static(census.stores_sums):
+        return ti.Vector([state[node_word(frame, SUMS + k, tier, node, census)] for k in ti.static(range(3))])
+    else:
+        return sum_children(state, frame, tier, node, census)
+
+
+@ti.func
+def tree_pass(state: Static, size: Static, census: Static, grid: Static):
+    for tier in ti.static(range(1, census.top + 1)):
+        ti.loop_config(block_dim=grid.block)
+        for worker in range(grid.workers):
+            nodes = ti.static(census.nodes(tier))
+            item, stop, step = share(worker, size.frames * nodes, grid)
+            while item < stop:
+                frame, node = divide(item, nodes)
+                total = sum_children(state, frame, tier, node, census)
+                for k in ti.static(range(3)):
+                    state[node_word(frame, SUMS + k, tier, node, census)] = total[k]
+                item += step
+
+
+@ti.func
+def level_below(state: Static, frame, skipped, census: Static):
+    """The level of the sample that follows the `skipped` highest ones."""
+    node, left = 0, ti.u32(skipped)
+    for tier in ti.static(range(census.top, -1, -1)):
+        first = FAN * node
+        node = first + ti.static(min(FAN, census.nodes(tier)) - 1)
+        while node > first:
+            count = sums_of(state, frame, tier, node, census)[0]
+            if count > left:
+                break
+            node, left = node - 1, left - count
+    return node

@@ -1,0 +1,212 @@
+"""Counting levels: into many copies of each frame's histogram, which follow the records, and then into one.
+
+Samples come in units of eight words. There are three ways to count them:
+"sliced", on a GPU, counts 32 samples at once in registers, since an atomic for each would take longer than Canny.
+"private", on the CPU, gives each reader copies of its own. "shared", for 16 bits on a GPU, uses atomics.
+"""
+
+from typing import Any
+
+import taichi as ti
+
+from taichi_canny.kernels.lanes import blend, truth
+from taichi_canny.kernels.magnitudes import BINS, peak_of, read_bins
+from taichi_canny.kernels.words import Static, ceil_divide, divide, frame_start, locate, read_words, share
+from taichi_canny.runtime.records import Record
+
+# Per frame: its units, the readers that share them, and the copies that those fill. And the bytes in a row.
+Count: Any = Record(units=ti.i32, readers=ti.i32, copies=ti.i32, row_bytes=ti.i32)
+
+UNIT_ROWS = 8
+SLICED_LEVELS = 64  # that one thread counts
+MAX_SLICED_UNITS = 2047  # for one reader, whose counts have 16 bits
+NEIGHBOURS = 32  # threads that run in step
+COPIES_PER_ITEM = 64
+
+
+@ti.func
+def read_levels(src: Static, src_at: Static, size: Static, count: Static, frame, unit):
+    """A word from each of eight rows, with zeros outside the image. A warp so sees a compact patch, with few levels."""
+    plane, band, column = locate(unit, ceil_divide(size.height, UNIT_ROWS), (count.row_bytes + 3) >> 2)
+    start, y = frame_start(src_at, size, frame) + plane * src_at.plane, ti.Vector(ti.static(list(range(UNIT_ROWS))))
+    y += UNIT_ROWS * band
+    rows, words = start + ti.min(y, size.height - 1) * src_at.row, ti.Vector.zero(ti.u32, UNIT_ROWS)
+    if (start | src_at.row) & 3:
+        for k in ti.static(range(UNIT_ROWS)):
+            words[k] = read_words(src, rows[k], count.row_bytes, 4 * column, 1)[0]
+    else:
+        words = ti.Vector([src[(rows[k] >> 2) + column] for k in ti.static(range(UNIT_ROWS))])
+    beyond = ti.max(4 * column + 4 - count.row_bytes, 0)
+    return words & (ti.u32(0xFFFFFFFF) >> ti.u32(8 * beyond)) & truth(y < size.height)
+
+
+@ti.func
+def read_unit(source: Static, state: Static, size: Static, count: Static, frame, unit, maths: Static, census: Static):
+    """`source` is the image's words, its `Rows`, and the stored magnitudes."""
+    src, src_at, stored = ti.static(source)
+    if ti.static(census.levels == BINS):
+        return read_bins(stored, size, frame, unit, count.units, peak_of(state, frame, maths, census), maths)
+    else:
+        return read_levels(src, src_at, size, count, frame, unit)
+
+
+@ti.func
+def clear(state: Static, first, count, worker, grid: Static):
+    index, stop, step = share(worker, count, grid)
+    while index < stop:
+        state[first + index] = ti.u32(0)
+        index += step
+
+
+@ti.func
+def clear_histograms(state: Static, size: Static, worker, census: Static, grid: Static):
+    index, stop, step = share(worker, size.frames * census.levels, grid)
+    while index < stop:
+        frame, level = divide(index, census.levels)
+        state[frame * census.words + level] = ti.u32(0)
+        index += step
+
+
+@ti.func
+def bit_planes(words):
+    """Transpose 32 bytes, so that word k has bit k of each."""
+    for distance, mask in ti.static(((4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555))):
+        for k in ti.static([k for k in range(8) if not k & distance]):
+            a, b = words[k], words[k + distance]
+            words[k], words[k + distance] = blend(mask, a, b << distance), blend(mask, a >> distance, b)
+    return words
+
+
+@ti.func
+def decode(low, high):
+    """Which samples have each of the four values of two bits."""
+    return ti.Vector([~high & ~low, ~high & low, high & ~low, high & low])
+
+
+@ti.func
+def sliced_pass(
+    source: Static, state: Static, size: Static, count: Static, maths: Static, census: Static, grid: Static
+):
+    """A thread counts four runs of 16 levels, two to a word. With 256 levels, four warps share each reader's work.
+
+    They take the runs in turn, so that similar levels spread over all four. A run that a warp does not meet is free.
+    """
+    ways = ti.static(census.levels // SLICED_LEVELS)
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        clear_histograms(state, size, worker, census, grid)
+        copies = size.frames * count.copies
+        item, stop, step = share(worker, ceil_divide(copies, NEIGHBOURS) * NEIGHBOURS * ways, grid)
+        while item < stop:
+            warp, lane = divide(item, NEIGHBOURS)
+            group, way = divide(warp, ways)
+            copy = group * NEIGHBOURS + lane
+            if copy < copies:
+                frame, unit = divide(copy, count.copies)
+                counts = [ti.Vector.zero(ti.u32, 8) for _ in ti.static(range(4))]
+                while unit < count.units:
+                    bits = bit_planes(read_unit(source, state, size, count, frame, unit, maths, census))
+                    ones, fours, runs = decode(bits[0], bits[1]), decode(bits[2], bits[3]), decode(bits[4], bits[5])
+                    if ti.static(ways == 4):
+                        ours = (bits[4] ^ truth((way & 1) == 0)) & (bits[5] ^ truth(way < 2))
+                        runs = decode(bits[6], bits[7]) & ours
+                    even = ti.Vector([fours[k // 2] & ones[k % 2 * 2] for k in ti.static(range(8))])
+                    odd = ti.Vector([fours[k // 2] & ones[k % 2 * 2 + 1] for k in ti.static(range(8))])
+                    for run in ti.static(range(4)):
+                        if runs[run]:
+                            counts[run] += ti.math.popcnt(even & runs[run]) + (ti.math.popcnt(odd & runs[run]) << 16)
+                    unit += count.copies
+                for run, k in ti.static(ti.ndrange(4, 8)):
+                    state[size.frames * census.words + (8 * (run * ways + way) + k) * copies + copy] = counts[run][k]
+            item += step
+
+
+@ti.func
+def private_pass(
+    source: Static, state: Static, size: Static, count: Static, maths: Static, census: Static, grid: Static
+):
+    """A reader with four copies gives one to each byte of a word, so that equal samples do not wait for each other."""
+    bits = ti.static(16 if census.levels > 256 else 8)
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        clear_histograms(state, size, worker, census, grid)
+        item, stop, step = share(worker, size.frames * count.readers, grid)
+        while item < stop:
+            frame, reader = divide(item, count.readers)
+            own, each = ceil_divide(count.copies, count.readers), ceil_divide(count.units, count.readers)
+            first = size.frames * census.words + item * own * census.levels
+            apart = ti.select(own == 4, census.levels, 0)
+            for index in range(first, first + own * census.levels):
+                state[index] = ti.u32(0)
+            for unit in range(reader * each, ti.min((reader + 1) * each, count.units)):
+                words = read_unit(source, state, size, count, frame, unit, maths, census)
+                for k, place in ti.static(ti.ndrange(8, 32 // bits)):
+                    at = first + place * apart + ti.i32((words[k] >> (bits * place)) & (2**bits - 1))
+                    state[at] = state[at] + 1  # `+=` would be an atomic
+            item += step
+
+
+@ti.func
+def clear_pass(state: Static, size: Static, count: Static, census: Static, grid: Static):
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        clear_histograms(state, size, worker, census, grid)
+        clear(state, size.frames * census.words, size.frames * count.copies * census.levels, worker, grid)
+
+
+@ti.func
+def shared_pass(src: Static, src_at: Static, state: Static, size: Static, count: Static, census: Static, grid: Static):
+    """A run of equal samples is one atomic, so that a flat image does not queue at one address."""
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        item, stop, step = share(worker, size.frames * count.readers, grid)
+        while item < stop:
+            frame, unit = divide(item, count.readers)
+            first = size.frames * census.words + (frame * count.copies + divide(unit, count.copies)[1]) * census.levels
+            level, run = 0, ti.u32(0)
+            while unit < count.units:
+                words = read_levels(src, src_at, size, count, frame, unit)
+                for k, place in ti.static(ti.ndrange(8, 2)):
+                    sample = ti.i32((words[k] >> (16 * place)) & 0xFFFF)
+                    if sample != level:
+                        if level:
+                            ti.atomic_add(state[first + level], run)
+                        level, run = sample, ti.u32(0)
+                    run += 1
+                unit += count.readers
+            if level:
+                ti.atomic_add(state[first + level], run)
+            item += step
+
+
+@ti.func
+def merge_pass(state: Static, size: Static, count: Static, way: Static, census: Static, grid: Static):
+    """Add up the copies. Sliced ones lie a word of every copy after another, and the others one after another."""
+    packed = ti.static(2 if way == "sliced" else 1)
+    words, at_once = ti.static(census.levels // packed, 1 if way == "private" else 16)
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        slices = ceil_divide(count.copies, COPIES_PER_ITEM)
+        item, stop, step = share(worker, size.frames * words * slices, grid)
+        while item < stop:
+            frame, word, copy = locate(item, words, slices)
+            first, apart = size.frames * census.words + frame * count.copies * words + word, words
+            if ti.static(way == "sliced"):
+                first, apart = size.frames * (census.words + word * count.copies) + frame * count.copies, 1
+            totals = ti.Vector.zero(ti.u32, 2)
+            while copy < count.copies:
+                for _ in ti.static(range(at_once)):  # so that the loads overlap
+                    counts = state[first + ti.min(copy, count.copies - 1) * apart] & truth(copy < count.copies)
+                    if ti.static(packed == 2):
+                        totals += ti.Vector([counts & 0xFFFF, counts >> 16])
+                    else:
+                        totals[0] += counts
+                    copy += slices
+            for k in ti.static(range(packed)):
+                level = packed * word + k
+                if level != 0 and totals[k] != 0:
+                    if slices == 1:
+                        state[frame * census.words + level] = totals[k]
+                    else:
+                        ti.atomic_add(state[frame * census.words + level], totals[k])
+            item += step

@@ -1,0 +1,145 @@
+"""Otsu's level, exactly: the lowest level whose split has the largest variance between its two classes.
+
+Of N samples with total S, let n lie above the level, with total s. That variance is proportional to
+gap^2 / (n * (N - n)), with gap = N * s - n * S. float32 settles most comparisons, and big integers the close ones.
+A split is a vector: its score's bits, its level, n, and the gap's limbs. Where there is no split, all are 0.
+"""
+
+import taichi as ti
+
+from taichi_canny.kernels.census import FAN, SPLIT, add_sums, node_word, sums_of
+from taichi_canny.kernels.lanes import truth
+from taichi_canny.kernels.thresholds import LIMB, limb_at
+from taichi_canny.kernels.words import Static, divide, share
+
+SCORE, LEVEL, ABOVE, GAP = range(4)
+COUNT_LIMBS, TOTAL_LIMBS, GAP_LIMBS = 3, 4, 6  # for 31, 47 and 78 bits
+SURE = 128  # units in the last place: several times what rounding can put between two equal scores
+
+
+@ti.func
+def to_limbs(low, high, count: Static):
+    return ti.Vector([ti.i32(limb_at(low, high, LIMB * k)) for k in ti.static(range(count))])
+
+
+@ti.func
+def multiply(a, b):
+    """The limbs of a product, before their carries."""
+    sums = ti.Vector.zero(ti.i32, a.n + b.n)
+    for k in ti.static(range(b.n)):
+        sums[k : k + a.n] += a * b[k]
+    return sums
+
+
+@ti.func
+def carry(sums):
+    """The last limb keeps the sign."""
+    for k in ti.static(range(sums.n - 1)):
+        sums[k + 1] += sums[k] >> LIMB
+        sums[k] &= 2**LIMB - 1
+    return sums
+
+
+@ti.func
+def count_limbs(count):
+    return to_limbs(count, ti.u32(0), COUNT_LIMBS)
+
+
+@ti.func
+def split_at(level, above, everything, samples):
+    """The split with the sums `above` on its upper side."""
+    ours = multiply(to_limbs(above[1], above[2], TOTAL_LIMBS), count_limbs(samples))
+    gap = carry(ours - multiply(to_limbs(everything[1], everything[2], TOTAL_LIMBS), count_limbs(above[0])))
+    split, size = ti.Vector.zero(ti.u32, GAP + GAP_LIMBS), 0.0
+    for k in ti.static(range(GAP_LIMBS - 1, -1, -1)):
+        split[GAP + k], size = ti.u32(gap[k]), size * 2**LIMB + ti.f32(gap[k])
+    score = (size / ti.f32(above[0])) * (size / ti.f32(samples - above[0]))  # the square alone could overflow
+    split[SCORE], split[LEVEL], split[ABOVE] = ti.bit_cast(score, ti.u32), ti.u32(level), above[0]
+    return split
+
+
+@ti.func
+def cross_product(split, other, samples):
+    """One split's numerator times the other's denominator."""
+    gap = ti.cast(split[GAP:], ti.i32)
+    denominator = carry(multiply(count_limbs(other[ABOVE]), count_limbs(samples - other[ABOVE])))
+    return multiply(carry(multiply(gap, gap)), denominator)
+
+
+@ti.func
+def better(lower, higher, samples):
+    """The better of two splits, or the one at the lower level if they tie."""
+    lead = ti.i32(lower[SCORE]) - ti.i32(higher[SCORE])
+    if ti.abs(lead) <= SURE and higher[SCORE] != 0:
+        a, b, difference = higher, lower, ti.Vector.zero(ti.i32, 2 * (GAP_LIMBS + COUNT_LIMBS))
+        for _ in range(2):  # a loop, so that the product is compiled once
+            a, b, difference = b, a, cross_product(a, b, samples) - difference
+        lead = carry(difference)[difference.n - 1]
+    return ti.select(lead >= 0, lower, higher)
+
+
+@ti.func
+def sums_around(state: Static, frame, block, census: Static):
+    """The sums of the levels above a node of tier 1, and those of all levels."""
+    above, everything = ti.Vector.zero(ti.u32, 3), ti.Vector.zero(ti.u32, 3)
+    for tier in ti.static(range(1, census.top + 1)):
+        own = block >> (4 * tier - 4)
+        for turn in range(FAN):
+            # Neighbouring threads start at different siblings, so their first turn brings them all into the cache.
+            node = own ^ turn
+            sums = sums_of(state, frame, tier, node, census)
+            above = add_sums(above, sums & truth(node > own))
+            if ti.static(tier == census.top):
+                everything = add_sums(everything, sums)
+    return above, everything
+
+
+@ti.func
+def best_of_levels(state: Static, frame, block, samples, census: Static):
+    best = ti.Vector.zero(ti.u32, GAP + GAP_LIMBS)
+    if block == 0 or sums_of(state, frame, 1, block, census)[0] != 0:
+        above, everything = sums_around(state, frame, block, census)
+        for turn in range(FAN):
+            level = FAN * block + FAN - 1 - turn
+            here = sums_of(state, frame, 0, level, census)
+            # An empty level splits the samples as the one below it does.
+            if (here[0] != 0 or level == 0) and 0 < above[0] < samples:
+                best = better(split_at(level, above, everything, samples), best, samples)
+            above = add_sums(above, here)
+    return best
+
+
+@ti.func
+def best_of_children(state: Static, frame, tier: Static, node, samples, census: Static):
+    """The best split under a node. Node 0 of the tier above the top one covers the whole frame."""
+    if ti.static(tier == 1):
+        return best_of_levels(state, frame, node, samples, census)
+    else:
+        best = ti.Vector.zero(ti.u32, GAP + GAP_LIMBS)
+        for turn in range(FAN):
+            child = FAN * node + FAN - 1 - turn
+            split = ti.Vector(
+                [state[node_word(frame, SPLIT + k, tier - 1, child, census)] for k in ti.static(range(best.n))]
+            )
+            best = better(split, best, samples)
+        return best
+
+
+@ti.func
+def score_pass(state: Static, size: Static, samples: Static, census: Static, grid: Static):
+    for tier in ti.static(range(1, census.top + 1)):
+        ti.loop_config(block_dim=grid.block)
+        for worker in range(grid.workers):
+            nodes = ti.static(census.nodes(tier))
+            item, stop, step = share(worker, size.frames * nodes, grid)
+            while item < stop:
+                frame, node = divide(item, nodes)
+                best = best_of_children(state, frame, tier, node, samples, census)
+                for k in ti.static(range(best.n)):
+                    state[node_word(frame, SPLIT + k, tier, node, census)] = best[k]
+                item += step
+
+
+@ti.func
+def otsu_level(state: Static, frame, samples, census: Static):
+    return best_of_children(state, frame, census.top + 1, 0, samples, census)[LEVEL]

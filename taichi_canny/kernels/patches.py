@@ -1,0 +1,45 @@
+"""The gradients of a small patch of an image, a row at a time, for passes that do not suppress."""
+
+import taichi as ti
+
+from taichi_canny.kernels.gradient import (
+    descend,
+    empty_gradient,
+    empty_history,
+    keep_strongest,
+    pair_sums,
+    replicate_border,
+)
+from taichi_canny.kernels.lanes import columns_inside
+from taichi_canny.kernels.words import Static, frame_start, read_samples
+
+
+@ti.func
+def open_patch(src_at: Static, size: Static, frame, x, columns: Static, samples: Static, maths: Static):
+    """A patch of `columns` columns from `x` on. Returns it, and the lane masks of those that are in the image."""
+    radius = ti.static(maths.aperture // 2)
+    inside = columns_inside(x - radius, size.width, columns + 2 * radius, maths)
+    histories = [empty_history(columns + 1, maths) for _ in ti.static(range(samples.channels))]
+    return [frame_start(src_at, size, frame), x - radius, inside, histories], inside[radius : radius + columns]
+
+
+@ti.func
+def gradient_row(
+    patch: Static, src: Static, src_at: Static, size: Static, y, anchor: Static, samples: Static, maths: Static
+):
+    """Row `y`'s measured gradient, once the `aperture - 1` rows above it have been asked for.
+
+    Column `anchor` of the patch must be in the image.
+    """
+    radius = ti.static(maths.aperture // 2)
+    start, left, inside, histories = ti.static(patch)
+    row = start + ti.max(ti.min(y + radius, size.height - 1), 0) * src_at.row
+    pixels = read_samples(src, row, src_at.plane, size.width, left, inside.n, samples, maths.strip - maths.span)
+    gradient = empty_gradient(inside.n - 2 * radius, maths)
+    for channel in ti.static(range(samples.channels)):
+        replicate_border(pixels[channel], inside, radius + anchor)
+        if ti.static(maths.lanes == 2):
+            pixels[channel] &= 0x00FF00FF
+        dx, dy = descend(histories[channel], pair_sums(pixels[channel], maths.aperture - 2), maths)
+        keep_strongest(gradient, dx, dy, channel, maths)
+    return gradient

@@ -1,0 +1,183 @@
+"""Sub-pixel edge points, in two stages: one finds and counts the edge pixels, and one fills arrays of that size."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from taichi_canny import criteria
+from taichi_canny.edges import DEPTHS, arithmetic, forest_bytes, in_lanes, launch_fused, samples_of
+from taichi_canny.image import Image
+from taichi_canny.interop.kind import Place, kind_of
+from taichi_canny.planning import moves
+from taichi_canny.planning.job import Frames, Job, as_frames, is_interleaved
+from taichi_canny.planning.stage import stage
+from taichi_canny.planning.view import View
+from taichi_canny.runtime.pool import size_class
+
+_FIELDS = {
+    "xy": ((2,), "float32"),
+    "normal": ((2,), "float32"),
+    "magnitude": ((), "float32"),
+    "image_index": ((), "int32"),
+}
+
+
+class Points(NamedTuple):
+    """A row for each edge pixel, ordered by image, row and column."""
+
+    xy: Any  # (n, 2) float32: column and row, with pixel centres at whole numbers
+    normal: Any  # (n, 2) float32: the unit gradient, from dark to bright, in the same axes
+    magnitude: Any  # (n,) float32: the pixel's gradient magnitude, in the units of the thresholds
+    image_index: Any  # (n,) int32: the image's place in the flattened batch axes
+
+
+def edge_points(
+    image: Any,
+    low: Any,
+    high: Any,
+    *,
+    aperture: int = 3,
+    l2: bool = False,
+    mask: Any = None,
+    layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
+) -> Points:
+    """Locate the edge inside each pixel that `canny` finds with the same arguments.
+
+    A point is the top of a parabola through the gradient magnitudes along the axis nearest the gradient (Devernay's
+    correction). If that lies beyond the pixel, the point slides back along the edge, so it is never more than 0.5
+    from the pixel's centre along either axis. The edge should be blurred by about a pixel, as a lens blurs it.
+
+    Returns the arrays `xy`, `normal`, `magnitude` and `image_index`, of the image's kind and on its device.
+    Their length depends on the image, so the call waits for the device and reads back the count.
+
+    >>> points = edge_points(np.array([[0, 0, 50, 200, 200]], np.uint8), 100, 200)
+    >>> points.xy, points.normal, points.magnitude
+    (array([[2.25, 0.  ]], dtype=float32), array([[1., 0.]], dtype=float32), array([800.], dtype=float32))
+    """
+    arrays, numbers = criteria.split(low, high, mask)
+    counts, index, *kept = _count.run((image, *arrays), (layout, value_range, aperture, l2), (), numbers)
+    kind, rows = kind_of(image).name, tuple(counts.tolist())
+    total = sum(rows)
+    # Rounding up lets images with similar counts share a plan. JAX would compile a slice for each count.
+    if len(rows) == 1 and total and kind != "JAX":
+        rows = (size_class(total),)
+    if kept:
+        image, layout, value_range = kept.pop(0), None, None
+    fields = _place.run((image, index, *kept), (layout, value_range, aperture, l2, bool(arrays), rows, kind))
+    return Points(*(fields if sum(rows) == total else [_first_rows(field, total) for field in fields]))
+
+
+def _first_rows(array: Any, count: int) -> Any:
+    if type(array) is not Image:
+        return array[:count]
+    array._spec = array._spec._replace(shape=(count, *array.shape[1:]))  # nobody else has seen it yet
+    return array
+
+
+class _Part(NamedTuple):
+    images: Frames
+    criteria: list[Frames | None]
+    index: dict[str, int]  # its `Index`
+    words: range  # where that lies
+
+
+def _parts(job: Job, images: Frames, has_arrays: bool, *arrays: Frames | None) -> Iterator[_Part]:
+    """The same parts in both stages, although only the first has the mask and the thresholds."""
+    from taichi_canny.kernels.raster import SEGMENT, SEGMENT_WORDS
+
+    # Those arrays decide which batch axes can be joined. With these strides none can, whatever the arrays are.
+    apart = replace(images.view, shape=(*images.batch, 1, 1, 1), strides=(1,) * len(images.view.shape))
+    spacer, end = replace(images, view=apart) if has_arrays else None, 0
+    for part, _, *rest in job.parts(images, spacer, *arrays, scratch_per_frame=forest_bytes(images)):
+        segments = math.prod(part.batch) * part.height * -(-part.width // SEGMENT)
+        shift = segments.bit_length() // 2
+        groups = -(-segments >> shift)
+        start, end = end, end + (SEGMENT_WORDS + 1) * (groups << shift) + groups
+        yield _Part(part, rest, {"groups": groups, "shift": shift}, range(start, end))
+
+
+def _index_arguments(index: View, part: _Part) -> dict[str, Any]:
+    return {"index": index.narrow(0, part.words.start, len(part.words)), "index_at": part.index}
+
+
+def _keep(job: Job, part: Frames, batch: tuple[int, ...]) -> Frames:
+    """Bring a whole batch's samples into a result on the device, so that they are sent or converted only once.
+
+    An empty result comes first. It stands in for the image, since opening that again could convert or fetch it.
+    """
+    job.output("like", (0,), "float32")
+    axes = "HWC" if is_interleaved(part.view) else "CHW"
+    shape = (*batch, *part.shape_as(axes))
+    layout = "B" * len(batch) + axes
+    whole = as_frames(job.output("kept", shape, part.samples, layout, kind="Image"), layout)
+    frame = math.prod(shape[-3:]) * whole.itemsize
+    kept = whole.splice(0, len(batch), part.batch, (part.batch[1] * frame, frame))
+    if part.value_range:
+        moves.convert(job.plan, moves.inbound(job.plan, part.view), kept, "quantise", limits=part.value_range)
+    else:
+        moves.copy(job.plan, part.view, kept)
+    return Frames(kept, layout, part.samples)
+
+
+@stage("edge_points", "image", *criteria.NAMES, outs=())
+def _count(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any) -> None:
+    from taichi_canny.kernels.raster import build_index
+
+    images = job.image("image", layout, value_range, DEPTHS)
+    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"), images)
+    rules = criteria.Criteria.of(job, images, maths)
+    has_arrays, place = len(job.specs) > 1, job.specs["image"].place
+    ends = [part.words.stop for part in _parts(job, images, has_arrays)]
+    counts = job.output("counts", (len(ends),), "int32", kind="NumPy")
+    index = job.output("index", (max(ends, default=0),), "uint32", kind="Image")
+    in_reach = place is Place.DEVICE or (place is Place.HOST and job.device.backend == "cpu")
+    # A batch of several parts is read twice, which keeps memory bounded.
+    keeps = len(ends) == 1 and (not in_reach or images.value_range is not None)
+    for number, part in enumerate(_parts(job, images, has_arrays, *rules.arrays)):
+        src = job.read(_keep(job, part.images, images.batch) if keeps else part.images)
+        state = launch_fused(job, part.images, src, maths, rules.arguments(*part.criteria), None)
+        arguments = _index_arguments(index, part)
+        segments = part.index["groups"] << part.index["shift"]
+        passes = {"rows": arguments["index"].nbytes, "groups": 4 * segments, "count": 4 * part.index["groups"]}
+        with moves.outbound(job.plan, counts.narrow(0, number, 1)) as count:
+            job.launch(
+                build_index, passes, [count], state=state, count=count, size=src, passes=tuple(passes), **arguments
+            )
+
+
+@stage("edge_points", "image", "index", "kept", outs=())
+def _place(
+    job: Job, layout: Any, value_range: Any, aperture: int, l2: bool, has_arrays: bool, rows: tuple[int, ...], kind: str
+) -> None:
+    """`rows` has the room for each part's points. `kind` is that of the caller's image."""
+    from taichi_canny.kernels.points import place_points
+
+    images = job.image("kept" if "kept" in job.specs else "image", layout, value_range, DEPTHS)
+    maths, index = arithmetic(aperture, l2, images.samples == "uint16"), job.array("index")
+    fields = {name: job.output(name, (sum(rows), *shape), dtype) for name, (shape, dtype) in _FIELDS.items()}
+    factor = (16 if aperture == 7 else 1) / criteria.picture_gain(kind, images.samples)
+    most = min(moves.PART_BYTES, job.device.max_buffer // 2) // 8
+    written = frame = 0
+    for part, count in zip(_parts(job, images, has_arrays), rows, strict=True):
+        src = job.read(part.images) if count else part.images.view
+        for first in range(0, count, most):
+            wanted = {"first": first, "count": min(most, count - first), "frame": frame, "gain": factor}
+            mark = job.plan.mark()
+            with contextlib.ExitStack() as stack:
+                targets = {
+                    name: stack.enter_context(
+                        moves.outbound(job.plan, view.narrow(0, written + first, wanted["count"]))
+                    )
+                    for name, view in fields.items()
+                }
+                arguments = {f"{name}_at": {} for name in targets} | targets | _index_arguments(index, part)
+                passes = {"place": sum(view.nbytes for view in targets.values())}
+                choices = {"samples": samples_of(src), "maths": maths}
+                job.launch(
+                    place_points, passes, [*targets.values()], src=src, size=src, wanted=wanted, **arguments, **choices
+                )
+            job.plan.release(mark)
+        written, frame = written + count, frame + math.prod(part.images.batch)
