@@ -44,26 +44,36 @@ def _floating_point_mode_kept() -> Iterator[None]:
         libc.fesetenv(mode)
 
 
-_private_cache: list[str] = []
+_private_caches: dict[int, str] = {}  # by process, so that a forked child leaves its parent's alone
 
 
-@atexit.register  # before Taichi is imported, so that it runs after Taichi has written its cache at exit
+@atexit.register
 def _remove_private_cache() -> None:
-    for folder in _private_cache:
+    if folder := _private_caches.get(os.getpid()):
+        runtime = running_runtime()
+        if runtime and runtime.prog.config().offline_cache_file_path.startswith(folder):
+            stop()  # or it would write the folder again as the interpreter ends
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
 
 
 def _cache_home() -> str:
     """A folder that can be written. Taichi aborts without one, or crashes at exit."""
-    try:
+    with contextlib.suppress(RuntimeError):  # there is no home
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        (home / "taichi_canny").mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=home / "taichi_canny").close()
-        return str(home)
-    except (OSError, RuntimeError):
-        if not _private_cache:
-            _private_cache.append(tempfile.mkdtemp(prefix="taichi_canny-"))
-        return _private_cache[0]
+        if _is_writable(home / "taichi_canny"):
+            return str(home)
+    if os.getpid() not in _private_caches:
+        _private_caches[os.getpid()] = tempfile.mkdtemp(prefix="taichi_canny-")
+    return _private_caches[os.getpid()]
 
 
 def import_taichi() -> Any:
@@ -127,11 +137,14 @@ def start(backend: str, *, real_gpu: bool) -> Device:
     if backend_of(runtime) != backend:  # Taichi's C++ has a fallback of its own
         stop()
         raise RuntimeError("Taichi could not start it")
+    # Otherwise the program's first ordinary Taichi call, such as `to_numpy`, works only on this thread.
+    runtime.materialized = True
     return adopt(runtime, adapter)
 
 
 def stop() -> None:
-    import_taichi().reset()
+    with _environment(XDG_CACHE_HOME=_cache_home()):  # the next configuration looks for its folder
+        import_taichi().reset()
 
 
 def _init(backend: str, adapter: vulkan.Adapter | None) -> None:
@@ -144,14 +157,14 @@ def _init(backend: str, adapter: vulkan.Adapter | None) -> None:
         raise RuntimeError("Taichi loads the driver as libcuda.so; link that name to libcuda.so.1 on the library path")
     if adapter:
         core.set_vulkan_visible_device(str(adapter.number))
-    home = _cache_home()
+    home, chosen = _cache_home(), os.environ.get("TI_OFFLINE_CACHE_FILE_PATH")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     settings = _environment(
         TI_SKIP_VERSION_CHECK="ON",  # or Taichi reports to its makers
         TI_ARCH=None,
         TI_LOG_LEVEL=os.environ.get("TI_LOG_LEVEL") or "error",
         TI_CPU_MAX_NUM_THREADS=os.environ.get("TI_CPU_MAX_NUM_THREADS") or str(cores),
-        TI_OFFLINE_CACHE_FILE_PATH=os.environ.get("TI_OFFLINE_CACHE_FILE_PATH") or str(Path(home, "taichi_canny")),
+        TI_OFFLINE_CACHE_FILE_PATH=chosen if chosen and _is_writable(Path(chosen)) else str(Path(home, "taichi_canny")),
         XDG_CACHE_HOME=home,
     )
     # Redirecting stdout instead would swallow what other threads print.
