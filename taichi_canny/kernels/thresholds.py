@@ -1,6 +1,7 @@
 """Per-image thresholds of any type to the integers that suppression compares with, exactly as float64 would.
 
 A value becomes a fixed-point number in 13-bit limbs, so that its square needs only 32-bit products.
+Only squares above 2^53 may round differently, and no magnitude comes near those.
 """
 
 import taichi as ti

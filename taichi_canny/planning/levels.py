@@ -33,6 +33,9 @@ def resolve_range(name: str, dtype: str, given: Any, own: tuple[float, float] | 
         raise ValueError(f"value_range={(low, high)} must be finite, with the lower end first.")
     if max(-low, high) > _LARGEST.get(dtype, 1e30) or high - low < 1e-30:
         raise ValueError(f"value_range={(low, high)} is beyond what {dtype} samples and float32 arithmetic can hold.")
+    ends = as_bits(np.array(limits), "float32" if dtype == "float64" else dtype)
+    if ends[0] == ends[1]:
+        raise ValueError(f"value_range={(low, high)} is too narrow for {dtype}: its ends round to the same value.")
     return low, high
 
 
