@@ -74,10 +74,10 @@ def arithmetic(aperture: Any, l2: Any, wide: bool) -> Any:
     return Arithmetic(int(aperture), bool(l2), wide)
 
 
-def in_lanes(maths: Any, images: Frames) -> Any:
+def in_lanes(maths: Any) -> Any:
     """The same arithmetic with two pixels to a word, if their magnitudes fit."""
     if maths.aperture < 7 and not maths.l2 and not maths.wide:
-        return maths._replace(lanes=2, span=8 if images.channels == 1 else 4)
+        return maths._replace(lanes=2, span=4)
     return maths
 
 
@@ -103,28 +103,30 @@ def band_rows(job: Job, part: Frames, strip: int) -> int:
     return 4 * -(-strip_rows // (4 * grid.workers * rounds))
 
 
+def destination(job: Job, dst: View) -> dict[str, Any]:
+    """The output pass's arguments, for the widest stores that the rows allow."""
+    if job.plan.takes_wide_stores(dst):
+        return {"dst_pairs": dst, "unit": 8}
+    return {"dst_words": dst, "unit": 4} if is_tidy(dst) else {"dst": dst, "unit": 1}
+
+
 def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str, Any], dst: View | None) -> View:
     """Add Canny of one part, and return its state. Without a `dst`, the edges stay in the state's first plane."""
     from taichi_canny.kernels import fused
 
     state = job.plan.scratch((math.prod(part.batch) * forest_bytes(part),))
-    tidy = dst is not None and is_tidy(dst)
+    arguments = {"src": src, "state": state, "size": src, **(destination(job, dst) if dst else {})}
     passes = {"classify": state.nbytes, "union": state.nbytes * 8 // 10}
-    if not tidy:
-        passes["flag"] = state.nbytes // 10
-    views = {"src": src, "state": state, "size": src}
-    if dst:
-        passes["output"], views["dst"] = dst.nbytes, dst
-    choices = {"samples": samples_of(src), "maths": maths, "tidy": tidy, "passes": tuple(passes)}
-    band = band_rows(job, part, maths.strip)
-    job.launch(fused.canny, passes, [dst] if dst else [], band=band, **views, **choices, **rules)
+    passes |= {"output": dst.nbytes} if dst else {"flag": state.nbytes // 10}
+    arguments |= {"samples": samples_of(src), "maths": maths, "band": band_rows(job, part, maths.strip), **rules}
+    job.launch(fused.canny, passes, [dst] if dst else [], passes=tuple(passes), **arguments)
     return state
 
 
 @stage("canny", "image", *criteria.NAMES)
 def _canny(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any, channels: Any) -> None:
     images = job.image("image", layout, value_range, DEPTHS)
-    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"), images)
+    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"))
     if channels is not None and channels not in range(1, 5):
         raise ValueError(f"channels is {channels!r}, but must be None or 1 to 4.")
     rules = criteria.Criteria.of(job, images, maths)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from taichi_canny import criteria
-from taichi_canny.edges import DEPTHS, arithmetic, forest_bytes, samples_of
+from taichi_canny.edges import DEPTHS, arithmetic, destination, forest_bytes, samples_of
 from taichi_canny.interop.layout import with_channels
-from taichi_canny.planning.job import Frames, Job, is_tidy
+from taichi_canny.planning.job import Frames, Job
 from taichi_canny.planning.stage import stage
 from taichi_canny.planning.view import View
 
@@ -192,7 +192,7 @@ def _schedule(job: Job, maths: Any, sources: dict[str, Frames], results: dict[st
                 views[name] = stack.enter_context(target)
             if suppresses and "labels" not in views:
                 views["labels"] = job.rows((*like.shape[:-1], 1), "uint8")
-            arguments = {"maths": maths, "per_frame": False, "masked": False, "tidy": True, **views}
+            arguments = {"maths": maths, "per_frame": False, "masked": False, **views}
             if blurred or forest:
                 arguments["state"] = job.plan.scratch((frames * max(blurred, forest),))
             passes: dict[str, int] = {}
@@ -205,6 +205,6 @@ def _schedule(job: Job, maths: Any, sources: dict[str, Frames], results: dict[st
             if connects:
                 state = frames * forest
                 passes |= {"tile": state, "union": state * 8 // 10, "flag": state // 10, "output": views["dst"].nbytes}
-                arguments["tidy"] = is_tidy(views["dst"])
+                arguments |= destination(job, arguments.pop("dst"))
             written = [views[name] for name in results]
             job.launch(staged.stages, passes, written, size=like, passes=tuple(passes), **arguments)

@@ -7,8 +7,8 @@ shallow on long paths. Key 0 has no word, and stands for every strong pixel.
 
 import taichi as ti
 
-from taichi_canny.kernels.tiles import area_named, blocks_of, first_column, flood, lowest_bit, name_at, spell, weak_area
-from taichi_canny.kernels.words import Static, bits_to_bytes, frame_start, locate, share, write_clipped
+from taichi_canny.kernels.tiles import area_named, first_column, name_at, name_components, weak_area
+from taichi_canny.kernels.words import Static, locate, share
 
 PLANES = 10
 SCRAMBLE = 0x9E3779B1
@@ -36,50 +36,36 @@ def slot(key):
 @ti.func
 def plant(state: Static, tile, tiles, candidates, strong):
     """Record a tile, with each component that has no strong pixel as a tree of its own."""
-    weak, names, name = candidates & ~flood(strong, candidates), ti.u32(0), 0
-    while weak:
-        component = flood(lowest_bit(weak), weak)
-        weak ^= component
-        name += 1
-        names += blocks_of(component) * spell(name)
-        state[(name + 1) * tiles + tile] = key_of(tile, name, tiles)
+    names, count = name_components(candidates, strong)
+    for name in range(1, count + 1):
+        key = key_of(tile, name, tiles)
+        state[slot(key)] = key
     state[tile], state[tiles + tile] = candidates, names
-
-
-@ti.func
-def parent_of(state: Static, key):
-    parent = key
-    if key != 0:
-        parent = state[slot(key)]
-    return parent
-
-
-@ti.func
-def climb(state: Static, key, parent):
-    """One step of path halving: point `key` at its grandparent, and return that."""
-    grandparent = parent
-    if parent != key:
-        grandparent = parent_of(state, parent)
-        if grandparent != parent:
-            # A plain store is enough. If it overwrites a link that `unite` has just made, that thread saw
-            # that `key` was no root, and goes on to unite the old parent with the link's target.
-            state[slot(key)] = grandparent
-    return grandparent
 
 
 @ti.func
 def unite(state: Static, first, second):
     """Invariant: a parent's key is below its child's. So racing threads form no cycle, and key 0 stays a root."""
-    a, b = first, second
+    a, b = ti.max(first, second), ti.min(first, second)
     while a != b:
-        above_a, above_b = parent_of(state, a), parent_of(state, b)
-        if (above_a == a) & (above_b == b):
-            larger, b = ti.max(a, b), ti.min(a, b)
-            a = ti.atomic_min(state[slot(larger)], b)
-            # If `larger` had just gained another parent, only one of the two links survives: unite them next.
-            a = ti.select(a == larger, b, a)
-        else:
-            a, b = climb(state, a, above_a), climb(state, b, above_b)
+        parent = ti.atomic_min(state[slot(a)], b)
+        # If `a` was no root, it keeps the smaller of its two parents, which also shortens its path. Unite them next.
+        parent = ti.select(parent == a, b, parent)
+        a, b = ti.max(parent, b), ti.min(parent, b)
+
+
+@ti.func
+def reaches_strong(state: Static, start):
+    """Whether a key's root is 0, once every union is done. It halves the path that it walks."""
+    key, parent = start, state[slot(start)]
+    while (parent != key) & (parent != 0):
+        grandparent = state[slot(parent)]
+        if grandparent != parent:
+            state[slot(key)] = grandparent  # no atomic is needed: any ancestor is a right parent
+        key, parent = grandparent, grandparent
+        if grandparent != 0:
+            parent = state[slot(grandparent)]
+    return parent == 0
 
 
 @ti.func
@@ -129,12 +115,7 @@ def edges_of(state: Static, tile, tiles):
         name += 1
         area = area_named(names, name)
         undecided ^= area
-        key = key_of(tile, name, tiles)
-        parent = parent_of(state, key)
-        while parent != key:
-            key = climb(state, key, parent)
-            parent = parent_of(state, key)
-        if key != 0:
+        if not reaches_strong(state, key_of(tile, name, tiles)):
             edges &= ~area
     return edges
 
@@ -159,38 +140,4 @@ def flag_pass(state: Static, size: Static, grid: Static):
         tile, stop, step = share(worker, tiles, grid)
         while tile < stop:
             state[tile] = edges_of(state, tile, tiles)
-            tile += step
-
-
-@ti.func
-def output_pass(state: Static, dst: Static, dst_at: Static, size: Static, flagged: Static, tidy: Static, grid: Static):
-    """Write edges as bytes of 0 or 255. Unless the flag pass has run, it is done on the way.
-
-    Rows that are not `tidy` (whole words) need the flag pass first, since their words straddle two tiles.
-    """
-    ti.loop_config(block_dim=grid.block)
-    for worker in range(grid.workers):
-        down, across, tiles = count_tiles(size)
-        tile, stop, step = share(worker, tiles, grid)
-        while tile < stop:
-            edges, before = state[tile], ti.u32(0)
-            if ti.static(not flagged):
-                edges = edges_of(state, tile, tiles)
-            if ti.static(not tidy):
-                before = state[ti.max(tile - 1, 0)]
-            frame, tile_row, column = locate(tile, down, across)
-            x, row = 8 * column, frame_start(dst_at, size, frame) + 4 * tile_row * dst_at.row
-            for _ in range(ti.min(4, size.height - 4 * tile_row)):
-                if ti.static(tidy):
-                    dst[(row + x) >> 2] = bits_to_bytes(edges) * 255
-                    if x + 4 < size.width:
-                        dst[((row + x) >> 2) + 1] = bits_to_bytes(edges >> 4) * 255
-                else:
-                    # A word belongs to the tile that holds its last byte, or else to the row's last tile.
-                    back = row & 3
-                    bits = (((edges & 0xFF) << 8) | (before & 0xFF)) >> ti.u32(8 - back)
-                    for k in ti.static(range(3)):
-                        if k < 2 or column == across - 1:
-                            write_clipped(dst, row, size.width, x - back + 4 * k, bits_to_bytes(bits >> 4 * k) * 255)
-                edges, before, row = edges >> 8, before >> 8, row + dst_at.row
             tile += step

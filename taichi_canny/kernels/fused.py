@@ -2,18 +2,30 @@
 
 import taichi as ti
 
-from taichi_canny.kernels.forest import count_tiles, flag_pass, output_pass, plant, union_pass
+from taichi_canny.kernels.forest import count_tiles, flag_pass, plant, union_pass
 from taichi_canny.kernels.gradient import (
+    blur_across,
     descend,
     empty_gradient,
     empty_history,
     keep_strongest,
-    pair_sums,
-    replicate_border,
 )
 from taichi_canny.kernels.lanes import columns_inside, truth
+from taichi_canny.kernels.output import output_pass
 from taichi_canny.kernels.suppression import Thresholds, empty_window, frame_thresholds, mask_bits, suppress_row
-from taichi_canny.kernels.words import Rows, Size, Static, Words, ceil_divide, frame_start, locate, read_samples, share
+from taichi_canny.kernels.words import (
+    Pairs,
+    Rows,
+    Size,
+    Static,
+    Words,
+    ceil_divide,
+    fetch_samples,
+    frame_start,
+    locate,
+    share,
+    unpack_samples,
+)
 
 
 @ti.kernel
@@ -21,7 +33,10 @@ def canny(
     src: Words,
     src_at: Rows,
     dst: Words,
+    dst_words: Words,
+    dst_pairs: Pairs,
     dst_at: Rows,
+    unit: ti.i32,
     state: Words,
     size: Size,
     band: ti.i32,  # rows per thread, a multiple of 4
@@ -33,54 +48,57 @@ def canny(
     maths: Static,
     per_frame: Static,
     masked: Static,
-    tidy: Static,
     grid: Static,
     passes: Static,
 ):
     if ti.static("classify" in passes):
-        # Each thread slides down a strip with its rows in registers, and plants a row of tiles every four rows.
+        # Each thread slides down a strip one tile wide, with its rows in registers, and plants a tile every four rows.
         margin, columns = ti.static(maths.aperture // 2 + 1, maths.span + 2)
         ti.loop_config(block_dim=grid.heavy.block)
         for worker in range(grid.heavy.workers):
             down, across, tiles = count_tiles(size)
-            bands, strips = ceil_divide(size.height, band), ceil_divide(size.width, maths.strip)
-            item, stop, step = share(worker, size.frames * bands * strips, grid.heavy)
+            height, width, pitch, bands = size.height, size.width, src_at.row, ceil_divide(size.height, band)
+            item, stop, step = share(worker, size.frames * bands * across, grid.heavy)
             while item < stop:
-                frame, band_index, strip = locate(item, bands, strips)
-                top, x, start = band_index * band, strip * maths.strip, frame_start(src_at, size, frame)
+                frame, band_index, strip = locate(item, bands, across)
+                top, x, start = band_index * band, 8 * strip, frame_start(src_at, size, frame)
                 low, high = frame_thresholds(thresholds, table, frame, per_frame, maths)
-                inside = columns_inside(x - margin, size.width, maths.span + 2 * margin, maths)
+                inside = columns_inside(x - margin, width, maths.span + 2 * margin, maths)
+                at_border = (x == 0) | (x + 8 + margin > width)
                 histories = [empty_history(columns + 1, maths) for _ in ti.static(range(samples.channels))]
                 window = empty_window(maths)
-                candidates, strong = ti.Vector.zero(ti.u32, 2), ti.Vector.zero(ti.u32, 2)
-                # Reading row y + margin gives the gradient of row y + 1, which decides row y.
+                candidates, strong = ti.u32(0), ti.u32(0)
+                row = start + ti.max(top - margin, 0) * pitch
+                ahead = fetch_samples(src, row, src_at.plane, width, x - margin, 8 + 2 * margin, samples)
+                # Row y + margin gives the gradient of row y + 1, which decides row y.
                 for y in range(top - 2 * margin, ti.min(top + band, 4 * down)):
-                    row = start + ti.max(ti.min(y + margin, size.height - 1), 0) * src_at.row
-                    pixels = read_samples(
-                        src, row, src_at.plane, size.width, x - margin, inside.n, samples, maths.strip - maths.span
-                    )
-                    gradient = empty_gradient(columns, maths)
-                    for channel in ti.static(range(samples.channels)):
-                        replicate_border(pixels[channel], inside, margin)
-                        dx, dy = descend(histories[channel], pair_sums(pixels[channel], maths.aperture - 2), maths)
-                        keep_strongest(gradient, dx, dy, channel, maths)
-                    counted = inside[margin - 1 : margin - 1 + columns] & truth(ti.u32(y + 1) < ti.u32(size.height))
-                    above_low, above_high = suppress_row(window, gradient, counted, y >= top, low, high, maths, False)
-                    if ti.static(masked):
-                        if above_low:
-                            above_low &= mask_bits(mask, mask_at, size, frame, y, x, maths)
-                            above_high &= above_low
-                    candidates = (candidates >> 8) | (ti.Vector([above_low, above_low >> 8]) << 24)
-                    strong = (strong >> 8) | (ti.Vector([above_high, above_high >> 8]) << 24)
-                    if (y >= top) & ((y & 3) == 3):
-                        for k in ti.static(range(maths.strip // 8)):
-                            if (x >> 3) + k < across:
-                                tile = (frame * down + (y >> 2)) * across + (x >> 3) + k
-                                plant(state, tile, tiles, candidates[k], strong[k])
+                    pixels = unpack_samples(ahead, inside.n, samples, 8 - maths.span)
+                    # The next row loads while this one is worked on.
+                    row = start + ti.max(ti.min(y + margin + 1, height - 1), 0) * pitch
+                    fetched = fetch_samples(src, row, src_at.plane, width, x - margin, 8 + 2 * margin, samples)
+                    for k in ti.static(range(len(ahead))):
+                        ahead[k][0], ahead[k][1] = fetched[k]
+                    slopes = [
+                        descend(histories[c], blur_across(pixels[c], inside, margin, at_border, maths), maths)
+                        for c in ti.static(range(samples.channels))
+                    ]
+                    if y >= top - 2:
+                        gradient = empty_gradient(columns, maths)
+                        for channel in ti.static(range(samples.channels)):
+                            keep_strongest(gradient, *slopes[channel], channel, maths)
+                        counted = inside[margin - 1 : margin - 1 + columns] & truth(ti.u32(y + 1) < ti.u32(height))
+                        peaks, above_high = suppress_row(window, gradient, counted, y >= top, low, high, maths, False)
+                        if ti.static(masked):
+                            if peaks:
+                                peaks &= mask_bits(mask, mask_at, size, frame, y, x, maths)
+                        candidates, strong = (candidates >> 8) | (peaks << 24), (strong >> 8) | (above_high << 24)
+                        if (y >= top) & ((y & 3) == 3):
+                            tile = (frame * down + (y >> 2)) * across + strip
+                            plant(state, tile, tiles, candidates, strong & candidates)
                 item += step
     if ti.static("union" in passes):
         union_pass(state, size, grid)
     if ti.static("flag" in passes):
         flag_pass(state, size, grid)
     if ti.static("output" in passes):
-        output_pass(state, dst, dst_at, size, not tidy, tidy, grid)
+        output_pass(state, (dst, dst_words, dst_pairs), dst_at, unit, size, False, grid)

@@ -25,11 +25,19 @@ def replicate_border(pixels: Static, inside: Static, first: Static):
 
 @ti.func
 def pair_sums(row, times: Static):
-    """The horizontal blur. Each round makes the vector one shorter."""
+    """Each round makes the vector one shorter."""
     if ti.static(times == 0):
         return row
     else:
         return pair_sums(row[1:] + row[: row.n - 1], times - 1)
+
+
+@ti.func
+def blur_across(pixels: Static, inside: Static, first: Static, at_border, maths: Static):
+    """A row from `read_samples`, with its border replicated if it is `at_border`, blurred horizontally."""
+    if at_border:
+        replicate_border(pixels, inside, first)
+    return pair_sums(pixels & 0x00FF00FF if ti.static(maths.lanes == 2) else pixels, maths.aperture - 2)
 
 
 @ti.func

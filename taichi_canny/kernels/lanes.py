@@ -111,6 +111,14 @@ def columns_inside(x, width, count: Static, maths: Static):
 
 
 @ti.func
+def any_true(truths):
+    either = ti.u32(0)
+    for k in ti.static(range(truths.n)):
+        either |= truths[k]
+    return (either & ti.u32(TOP_BITS)) != 0
+
+
+@ti.func
 def gather_bits(truths, maths: Static):
     """A strip's truth values as one bit per column."""
     bits = ti.u32(0)

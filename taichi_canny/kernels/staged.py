@@ -5,7 +5,7 @@
 
 import taichi as ti
 
-from taichi_canny.kernels.forest import count_tiles, flag_pass, output_pass, plant, union_pass
+from taichi_canny.kernels.forest import count_tiles, flag_pass, plant, union_pass
 from taichi_canny.kernels.gradient import (
     descend,
     empty_gradient,
@@ -16,8 +16,10 @@ from taichi_canny.kernels.gradient import (
     signed_gradient,
 )
 from taichi_canny.kernels.lanes import columns_inside, truth
+from taichi_canny.kernels.output import output_pass
 from taichi_canny.kernels.suppression import Thresholds, empty_window, frame_thresholds, mask_bits, suppress_row
 from taichi_canny.kernels.words import (
+    Pairs,
     Rows,
     Samples,
     Size,
@@ -141,7 +143,10 @@ def stages(
     labels: Words,
     labels_at: Rows,
     dst: Words,
+    dst_words: Words,
+    dst_pairs: Pairs,
     dst_at: Rows,
+    unit: ti.i32,
     state: Words,
     size: Size,
     thresholds: Thresholds,
@@ -153,7 +158,6 @@ def stages(
     maths: Static,
     per_frame: Static,
     masked: Static,
-    tidy: Static,
     grid: Static,
     passes: Static,
 ):
@@ -199,4 +203,4 @@ def stages(
     if ti.static("flag" in passes):
         flag_pass(state, size, grid)
     if ti.static("output" in passes):
-        output_pass(state, dst, dst_at, size, True, tidy, grid)
+        output_pass(state, (dst, dst_words, dst_pairs), dst_at, unit, size, True, grid)

@@ -5,7 +5,7 @@ from typing import Any
 import taichi as ti
 
 from taichi_canny.kernels.gradient import LEFTWARD, MAGNITUDE, RISE, RUN, UPWARD
-from taichi_canny.kernels.lanes import blend, gather_bits, greater, truth
+from taichi_canny.kernels.lanes import any_true, blend, gather_bits, greater, truth
 from taichi_canny.kernels.words import Static, frame_start, nonzero_bytes, read_words
 from taichi_canny.runtime.records import Record
 
@@ -89,9 +89,9 @@ def suppress_row(
     candidates, strong = ti.u32(0), ti.u32(0)
     if decide:
         centre = columns(middle, 1, maths.span)
-        loud = gather_bits(greater(centre, low, maths), maths)
-        if loud:
-            candidates = loud & gather_bits(ridge(up, middle, down, heading, maths, any_int16), maths)
+        loud = greater(centre, low, maths)
+        if any_true(loud):
+            candidates = gather_bits(loud & ridge(up, middle, down, heading, maths, any_int16), maths)
             strong = candidates & gather_bits(greater(centre, high, maths), maths)
     for k in ti.static(range(maths.words)):
         up[k], middle[k] = middle[k], down[k]

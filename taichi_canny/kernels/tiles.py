@@ -17,14 +17,10 @@ def lowest_bit(bits):
 
 
 @ti.func
-def flood(seed, inside):
-    """The pixels of `inside` that are 8-connected to `seed`."""
-    before, region = ti.u32(0), seed
-    while region != before:
-        before = region
-        wider = region | ((region << 1) & ti.u32(0xFEFEFEFE)) | ((region >> 1) & 0x7F7F7F7F)
-        region = (wider | (wider << 8) | (wider >> 8)) & inside
-    return region
+def grow(region, inside):
+    """The pixels of `inside` that are in `region` or touch it."""
+    wider = region | ((region << 1) & ti.u32(0xFEFEFEFE)) | ((region >> 1) & 0x7F7F7F7F)
+    return (wider | (wider << 8) | (wider >> 8)) & inside
 
 
 @ti.func
@@ -37,6 +33,24 @@ def blocks_of(pixels):
 def spell(name):
     """A component's number as it is written in the first block."""
     return (ti.u32(name) * 0x41) & SPREAD
+
+
+@ti.func
+def name_components(candidates, strong):
+    """A tile's `names`, and how many weak components it has.
+
+    One flat loop floods the strong pixels and then each weak component, so that a warp's threads stay together.
+    """
+    unnamed, region, names, name = candidates, strong, ti.u32(0), 0
+    while unnamed:
+        before = grow(region, unnamed)
+        region = grow(before, unnamed)
+        if region == before:
+            names += blocks_of(region) * spell(name)
+            unnamed ^= region
+            region = lowest_bit(unnamed)
+            name += 1
+    return names, name - 1
 
 
 @ti.func

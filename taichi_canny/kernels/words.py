@@ -7,6 +7,7 @@ import taichi as ti
 from taichi_canny.runtime.records import Record
 
 Words: Any = ti.types.ndarray(ti.u32, 1)
+Pairs: Any = ti.types.ndarray(ti.u64, 1)  # for CUDA and the CPU; see `Grid.wide_stores`
 Static: Any = ti.template()
 
 # A batch of `frames` images. With two batch axes `inner` is the length of the second, and otherwise 0.
@@ -22,6 +23,11 @@ class Samples(NamedTuple):
     channels: int = 1
     interleaved: bool = False
     signed: bool = False
+
+    @property
+    def step(self) -> int:
+        """Bytes from one column to the next."""
+        return self.depth * self.channels if self.interleaved else self.depth
 
 
 @ti.func
@@ -70,40 +76,53 @@ def frame_start(at: Static, size: Static, frame):
 
 
 @ti.func
+def fetch_words(src: Static, row, row_bytes, first, count: Static):
+    """The loads of `read_words`, and the address that `align_words` needs. Nothing waits for them until then."""
+    address = row + first
+    lowest, highest = row >> 2, (row + row_bytes - 1) >> 2
+    raw = ti.Vector([src[ti.max(ti.min((address >> 2) + k, highest), lowest)] for k in ti.static(range(count + 1))])
+    return [raw, address]
+
+
+@ti.func
+def align_words(raw: Static, address: Static):
+    shift = ti.u32(address & 3) << 3
+    # A multiplication, because shifting left by 32 is undefined.
+    return (raw[: raw.n - 1] >> shift) + raw[1:] * ((ti.u32(0x80000000) >> shift) << 1)
+
+
+@ti.func
 def read_words(src: Static, row, row_bytes, first, count: Static):
     """`count` words from byte `first` of the row at byte address `row`, whatever the alignment.
 
     Bytes before or after the row come back arbitrary, and no word outside it is touched.
     """
-    address = row + first
-    lowest, highest = row >> 2, (row + row_bytes - 1) >> 2
-    raw = ti.Vector([src[ti.max(ti.min((address >> 2) + k, highest), lowest)] for k in ti.static(range(count + 1))])
-    shift = ti.u32(address & 3) << 3
-    # A multiplication, because shifting left by 32 is undefined.
-    return (raw[:count] >> shift) + raw[1:] * ((ti.u32(0x80000000) >> shift) << 1)
+    return align_words(*fetch_words(src, row, row_bytes, first, count))
 
 
 @ti.func
-def read_samples(src: Static, row, plane, width, x, count: Static, samples: Static, apart: Static):
-    """Per channel, a vector of the `count` samples from column `x` on. Columns outside the row are arbitrary.
+def fetch_samples(src: Static, row, plane, width, x, count: Static, samples: Static):
+    """The loads of `read_samples`: a `fetch_words` for each plane."""
+    step = ti.static(samples.step)
+    return [
+        fetch_words(src, row + channel * plane, width * step, x * step, (count * step + 3) // 4)
+        for channel in ti.static(range(1 if samples.interleaved else samples.channels))
+    ]
 
-    If `apart` (a multiple of 4) is not 0, the high half of each word holds the 8-bit sample that many columns on.
-    """
-    depth = ti.static(samples.depth)
-    step = ti.static(depth * samples.channels if samples.interleaved else depth)
-    length = ti.static(((count + apart) * step + 3) // 4)
+
+@ti.func
+def unpack_samples(fetched: Static, count: Static, samples: Static, apart: Static):
+    depth, step = ti.static(samples.depth, samples.step)
     channels = [ti.Vector.zero(ti.u32, count) for _ in ti.static(range(samples.channels))]
-    words = ti.Vector.zero(ti.u32, length)
+    planes = [align_words(*plane) for plane in ti.static(fetched)]
     for channel in ti.static(range(samples.channels)):
-        if ti.static(channel == 0 or not samples.interleaved):
-            words = read_words(src, row + channel * plane, width * step, x * step, length)
+        words = planes[ti.static(0 if samples.interleaved else channel)]
         first = ti.static(channel * depth if samples.interleaved else 0)
         places = ti.static(range(first, first + count * step, step))
         if ti.static(apart):
-            near, far = words[: length - apart * step // 4], words[apart * step // 4 :]
+            near, far = words[: words.n - apart * step // 4], words[apart * step // 4 :]
             halves = [(near & 0xFFFF) | (far << 16), (near >> 16) | (far & ti.u32(0xFFFF0000))]
-            pairs = ti.Vector([halves[at // 2 % 2][at // 4] >> (at % 2 * 8) for at in ti.static(places)])
-            channels[channel] = pairs & 0x00FF00FF
+            channels[channel] = ti.Vector([halves[at // 2 % 2][at // 4] >> (at % 2 * 8) for at in ti.static(places)])
         else:
             topmost = ti.Vector([words[at // 4] << (32 - 8 * (depth + at % 4)) for at in ti.static(places)])
             if ti.static(samples.signed):
@@ -111,6 +130,16 @@ def read_samples(src: Static, row, plane, width, x, count: Static, samples: Stat
             else:
                 channels[channel] = topmost >> (32 - 8 * depth)
     return channels
+
+
+@ti.func
+def read_samples(src: Static, row, plane, width, x, count: Static, samples: Static, apart: Static):
+    """Per channel, a vector of the `count` samples from column `x` on. Columns outside the row are arbitrary.
+
+    If `apart` (a multiple of 4) is not 0, byte 0 of each word is an 8-bit sample, byte 2 is the sample that many
+    columns on, and the other two bytes are arbitrary.
+    """
+    return unpack_samples(fetch_samples(src, row, plane, width, x, count + apart, samples), count, samples, apart)
 
 
 @ti.func

@@ -9,7 +9,7 @@ from typing import Any
 from taichi_canny.interop import layout as layouts
 from taichi_canny.interop.kind import ITEM_BYTES, KINDS, Place, Spec, contiguous_strides
 from taichi_canny.planning import levels, moves, steps
-from taichi_canny.planning.plan import Plan
+from taichi_canny.planning.plan import Plan, record_of
 from taichi_canny.planning.view import View, merge_axes, packed_strides
 from taichi_canny.runtime.device import Device, GraphicsDevice
 
@@ -82,6 +82,7 @@ class Job:
         self.specs: dict[str, Spec] = {name: spec for name, spec in zip(names, specs, strict=True) if spec}
         self._slots = {name: slot for slot, name in enumerate(names)}
         self._first = specs[0]
+        self._layout = ""  # the first image's
         self._aliasing = aliasing
         self._endings = contextlib.ExitStack()
 
@@ -99,7 +100,9 @@ class Job:
                 f"{name} has dtype {spec.dtype}, but {self.plan.label} takes {allowed}. "
                 f"Convert it to {'float32' if spec.dtype == 'float64' else next(iter(dtypes))}."
             )
-        return layouts.resolve(name, spec.shape, layout, spec.layout)
+        resolved = layouts.resolve(name, spec.shape, layout, spec.layout)
+        self._layout = self._layout or resolved
+        return resolved
 
     def image(self, name: str, layout: Any, value_range: Any, dtypes: Collection[str] = LEVELS) -> Frames:
         """An input image. Floats and int32 are read as 256 levels of their range."""
@@ -123,19 +126,21 @@ class Job:
     ) -> View:
         """The next result, in its own axes: the caller's `out` of this name, or else a new array.
 
-        A new array is of the first input's kind and in its place, unless `kind` is "Image" or "NumPy".
+        A new array is of the first input's kind and in its place, unless `kind` is "Image", "NumPy" or "Taichi".
         """
         if name in self.specs:
-            return self._callers_output(name, shape, dtype)
+            return self._callers_output(name, shape, dtype, layout, value_range)
         kind = kind or KINDS[self._first.kind].result_kind or self._first.kind
-        place = {"Image": Place.DEVICE, "NumPy": Place.HOST}.get(kind, self._first.place)
+        ndarrays = Place.OPAQUE if isinstance(self.device, GraphicsDevice) else Place.DEVICE
+        place = {"Image": Place.DEVICE, "NumPy": Place.HOST, "Taichi": ndarrays}.get(kind, self._first.place)
         if dtype == "float64" and place is Place.DEVICE and value_range:
             dtype = "float32"
         spec = Spec(kind, place, dtype, shape, contiguous_strides(shape, ITEM_BYTES[dtype]), 0, layout, value_range)
         self._check_size("the result", spec)
         slot = self.plan.new_slot()
         self.plan.results.append((slot, KINDS[kind], spec))
-        return View.of(slot, spec)
+        view = View.of(slot, spec)
+        return self._through_buffer(view, store=True) if place is Place.OPAQUE else view
 
     def result(self, like: Frames, layout: str, *, name: str = "out", dtype: str | None = None, **sizes: int) -> Frames:
         """The next result, as images. Without a `dtype` it holds 8-bit levels, stored as `like` stores them."""
@@ -243,7 +248,7 @@ class Job:
             if isinstance(view, View) and len(view.shape) == 5:
                 outer, inner, row, _, plane = view.strides
                 strides = {"outer": outer, "inner": inner, "row": row, "plane": 0 if is_interleaved(view) else plane}
-                arguments[f"{name}_at"] = strides
+                arguments[record_of(name)] = strides
         self.plan.launch(kernel, {"grid": self.device.grid, **arguments}, names, written)
 
     def finish(self) -> Plan:
@@ -271,13 +276,18 @@ class Job:
         if spec.place is not Place.HOST and isinstance(self.device, GraphicsDevice):  # it must be one buffer
             self.plan.require_room(spec.nbytes, name)
 
-    def _callers_output(self, name: str, shape: tuple[int, ...], dtype: str) -> View:
+    def _callers_output(
+        self, name: str, shape: tuple[int, ...], dtype: str, layout: str | None, value_range: tuple[float, float] | None
+    ) -> View:
         spec = self.specs[name]
         if spec.shape != shape:
             raise ValueError(f"{name} has shape {spec.shape}, but the result has shape {shape}.")
         portable = spec.dtype == "int32" and "int" in dtype and (spec.kind == "Taichi" or dtype == "int16")
         if spec.dtype != dtype and not portable:
             raise TypeError(f"{name} has dtype {spec.dtype}, but the result has dtype {dtype}.")
+        for what, its, results in (("layout", spec.layout, layout), ("value_range", spec.value_range, value_range)):
+            if its and results and its != results:  # later stages would misread it
+                raise ValueError(f"{name} has {what} {its!r}, but the result has {what} {results!r}.")
         if dtype == "float64" and spec.place is not Place.HOST:
             raise TypeError(f"{name} is float64 on the device, but float64 results exist only on the host.")
         view = self._operand(name)
@@ -285,7 +295,11 @@ class Job:
             raise ValueError(f"{name} has strides {spec.strides}, by which its elements overlap. Pass a plain array.")
         self.plan.results.append((view.slot, None, spec))
         if view.place is Place.OPAQUE:
+            if self._aliasing == IDENTICAL:  # it is read into one buffer, and filled from another
+                self._aliasing = DISJOINT
             return self._through_buffer(view, store=True)
+        if self._aliasing == IDENTICAL and layout and layout.removesuffix("C") != self._layout.removesuffix("C"):
+            self._aliasing = OVERLAPPING  # the same bytes, but as other frames
         if self._aliasing == OVERLAPPING and view.nbytes:  # no input may change until all of it has been read
             whole = self.plan.scratch(shape, spec.dtype, place=view.place)
             self._endings.callback(moves.copy, self.plan, whole, view)

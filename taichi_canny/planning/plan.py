@@ -16,6 +16,11 @@ from taichi_canny.runtime.launch import Memory
 from taichi_canny.runtime.pool import Lease
 
 
+def record_of(array: str) -> str:
+    """The name of the kernel parameter that holds an array's strides."""
+    return array.removesuffix("_words").removesuffix("_pairs") + "_at"
+
+
 class Plan:
     def __init__(self, device: Device, label: str, operands: int) -> None:
         self.device, self.label = device, label
@@ -93,6 +98,11 @@ class Plan:
     def table_bytes(self) -> int:
         return sum(words.nbytes for words in self._tables.values())
 
+    def takes_wide_stores(self, rows: View) -> bool:
+        """Whether one-channel rows may be written 8 bytes at a time. Only memory of our own is known to suit that."""
+        ours = rows.slot >= self._operands and self.device.grid.wide_stores
+        return ours and rows.aligned_to(8, slice(-2)) and rows.shape[-2] * rows.itemsize % 8 == 0
+
     def memory(self, view: View) -> tuple[Memory, int]:
         """A kernel's array argument for a view, and the view's offset in it."""
         if isinstance(self.device, GraphicsDevice) and view.place is not Place.HOST:
@@ -104,13 +114,13 @@ class Plan:
     def launch(
         self, kernel: Any, arguments: Mapping[str, Any], passes: Mapping[str, int], written: Sequence[View]
     ) -> None:
-        """Add a launch. A `View` argument must be reachable, and brings its offset to the struct named after it."""
+        """Add a launch. A `View` argument must be reachable, and brings its offset to the record named after it."""
         bound, moved = dict(arguments), [0, 0]
         for name, view in arguments.items():
             if isinstance(view, View):
                 bound[name], offset = self.memory(view)
-                if f"{name}_at" in arguments:
-                    bound[f"{name}_at"] = {**arguments[f"{name}_at"], "offset": offset}
+                if (record := record_of(name)) in arguments:
+                    bound[record] = {**arguments[record], "offset": offset}
                 if view.place is Place.HOST and view.slot not in self._tables:
                     moved[view in written] += view.span
         if isinstance(self.device, GraphicsDevice):
@@ -135,7 +145,8 @@ class Plan:
             for slot, nbytes in self._host_scratch:
                 held.append(host_buffer(nbytes))
                 slots[slot] = held[-1].handle
-            pool.trim()  # only now, so that a call larger than the pool's limit still finds its buffers again
+            if pool.overfull:  # only now, so that a call larger than the pool's limit still finds its buffers again
+                pool.trim()
             if into is None:
                 for run in self._runs:
                     run(slots, numbers)

@@ -69,7 +69,7 @@ class CudaDevice(Device):
     def __init__(self, owner: Any) -> None:
         cuda = self.cuda = driver()
         threads = cuda.attribute(MULTIPROCESSORS) * cuda.attribute(THREADS_PER_MULTIPROCESSOR)
-        super().__init__(owner, "cuda", cuda.device_name(), Grid(threads, 128))
+        super().__init__(owner, "cuda", cuda.device_name(), Grid(threads, 128, wide_stores=True))
         self._current = c_void_p()
         self._current_reference = byref(self._current)
         self._borrowed: deque[tuple[int, Any]] = deque()

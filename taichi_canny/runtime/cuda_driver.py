@@ -26,6 +26,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuCtxSynchronize": (),
     "cuMemAlloc_v2": (_Handle, c_size_t),
     "cuMemFree_v2": (c_void_p,),
+    "cuMemHostAlloc": (_Handle, c_size_t, c_uint),
     "cuMemHostRegister_v2": (c_void_p, c_size_t, c_uint),
     "cuMemHostUnregister": (c_void_p,),
     "cuMemcpyHtoDAsync_v2": (c_void_p, c_void_p, c_size_t, c_void_p),

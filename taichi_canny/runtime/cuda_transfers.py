@@ -19,7 +19,8 @@ from taichi_canny.runtime.pool import Buffer, Pool
 
 PINNED_RESULT_BYTES = 2**28
 PIECE_BYTES = 2**21
-PIECES = 32
+PIECES = 16
+WRITE_COMBINED = 4  # such memory bypasses the caches, from which the GPU would fetch at a third of the speed
 SMALLEST_SHARE = 2**19  # below this, waking a thread costs more than it saves
 COPIERS = 4
 
@@ -46,7 +47,7 @@ def pinned_pool() -> Pool:
 
 class Uploader:
     def __init__(self) -> None:
-        self._ring: list[tuple[Buffer, int]] = []  # a piece, and the event that marks the end of its last fetch
+        self._ring: list[tuple[int, int]] = []  # a piece's address, and the event that marks the end of its last fetch
         self._turn = 0
         self._copiers = min(COPIERS, os.cpu_count() or 1)
         self._threads = 0
@@ -61,7 +62,7 @@ class Uploader:
 
     def _round(self, shares: list[tuple[int, int, int]]) -> None:
         cuda, pieces = driver(), [self._next_piece() for _ in shares]
-        copies = [(piece.handle, source, size) for (piece, _), (_, source, size) in zip(pieces, shares, strict=True)]
+        copies = [(piece, source, size) for (piece, _), (_, source, size) in zip(pieces, shares, strict=True)]
         pending = [self._delegate(*copy) for copy in copies[1:]]
         try:
             ctypes.memmove(*copies[0])
@@ -69,15 +70,16 @@ class Uploader:
                 if index:
                     pending[0].acquire()
                     del pending[0]
-                cuda.cuMemcpyHtoDAsync(target, piece.handle, size, LEGACY_STREAM)
+                cuda.cuMemcpyHtoDAsync(target, piece, size, LEGACY_STREAM)
                 cuda.cuEventRecord(fetched, LEGACY_STREAM)
         finally:  # even after Ctrl-C, no thread may go on reading the caller's array
             for done in pending:
                 done.acquire(timeout=1)
 
-    def _next_piece(self) -> tuple[Buffer, int]:
+    def _next_piece(self) -> tuple[int, int]:
         if self._turn == len(self._ring):
-            self._ring.append((_pin(PIECE_BYTES), driver().new_event()))
+            piece = driver().get(ctypes.c_void_p, driver().cuMemHostAlloc, PIECE_BYTES, WRITE_COMBINED)
+            self._ring.append((piece, driver().new_event()))
         piece, fetched = self._ring[self._turn]
         self._turn = (self._turn + 1) % PIECES
         if driver().cuEventQuery(fetched):

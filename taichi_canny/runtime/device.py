@@ -1,5 +1,6 @@
 """A live Taichi runtime, with the memory and waiting that differ between backends."""
 
+import functools
 import platform
 import time
 from collections.abc import Callable
@@ -20,6 +21,7 @@ class Grid(NamedTuple):
     workers: int
     block: int
     contiguous: bool = False
+    wide_stores: bool = False  # whether 64-bit words exist
 
     @property
     def heavy(self) -> "Grid":
@@ -30,6 +32,11 @@ class Grid(NamedTuple):
 def host_buffer(nbytes: int, alignment: int = 64) -> Buffer:
     memory = np.empty(nbytes + alignment, np.uint8)
     return Buffer(-(-memory.ctypes.data // alignment) * alignment, nbytes, memory)
+
+
+def _buffer_size(limit: int, nbytes: int) -> int:
+    """The size of the pool buffer that holds `nbytes`."""
+    return min(size_class(nbytes), limit) if nbytes <= limit else size_class(nbytes)
 
 
 class Device:
@@ -43,13 +50,10 @@ class Device:
         self.owner = owner
         self.backend, self.name, self.grid = backend, name, grid
         self.max_buffer = min(max_buffer, MAX_BUFFER_BYTES) // 4 * 4
+        self.buffer_size = functools.lru_cache(1024)(functools.partial(_buffer_size, self.max_buffer))
         self.kernels: dict[Any, Any] = {}
         self.loaded: set[Any] = set()
         self.plans: dict[Any, Any] = {}
-
-    def buffer_size(self, nbytes: int) -> int:
-        """The size of the pool buffer that holds `nbytes`."""
-        return min(size_class(nbytes), self.max_buffer) if nbytes <= self.max_buffer else size_class(nbytes)
 
     def enter(self) -> Any:
         """Prepare this thread for device calls. Unless the result is None, pass it to `leave` afterwards."""
@@ -86,7 +90,7 @@ class CpuDevice(Device):
 
     def __init__(self, owner: Any) -> None:
         # Several shares a thread even out busy and flat parts of an image.
-        grid = Grid(4 * owner.prog.config().cpu_max_num_threads, 1, contiguous=True)
+        grid = Grid(4 * owner.prog.config().cpu_max_num_threads, 1, contiguous=True, wide_stores=True)
         super().__init__(owner, "cpu", _processor_name(), grid)
         self.pool = Pool(host_buffer, lambda buffers: None, self.wait)
 
@@ -103,9 +107,16 @@ class GraphicsDevice(Device):
         self.pool = Pool(self._allocate, self._free, self.wait)
         self.placeholder = self._allocate(256).handle  # bound to the arrays that a launch does not use
         self._launches = self._host_bytes = 0
+        self.borrowed: dict[int, Any] = {}  # callers' ndarrays, by id, that may be dropped only after a wait
+
+    def empty_cache(self) -> None:
+        super().empty_cache()
+        if self.borrowed:
+            self.wait()
 
     def wait(self) -> None:
         self.owner.prog.synchronize()
+        self.borrowed.clear()
         self._launches = self._host_bytes = 0
         receipt.count(waits=1)
 

@@ -15,7 +15,7 @@ class Memory(NamedTuple):
     slot: int
     start: int | None = None
     nbytes: int = 0
-    dtype: str = "uint32"
+    dtype: str = "uint32"  # for a parameter that takes any
 
 
 class Late(NamedTuple):
@@ -37,7 +37,7 @@ def _replaced(target: Any, **values: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _our_options(runtime: Any, reads_field: bool) -> Iterator[None]:
+def _our_options(runtime: Any) -> Iterator[None]:
     """Compile the same code in a runtime that the program configured as in our own."""
     import taichi as ti
     from taichi._lib import core
@@ -52,11 +52,14 @@ def _our_options(runtime: Any, reads_field: bool) -> Iterator[None]:
         cache_loop_invariant_global_vars=False,  # union-find reads what other threads write
         make_cpu_multithreading_loop=False,  # it would give all our workers to one thread
         fast_math=False,
+        # The disk cache's key holds the seed, which we never use. It lacks the number of field trees, though on Vulkan
+        # and Metal a kernel that was cached with more of them than a process has crashes that process.
+        random_seed=runtime.prog.get_snode_tree_size() if config.arch.name in ("vulkan", "metal") else 0,
         debug=False,  # it reports arithmetic that wraps on purpose; bounds checks are a separate option
     )
     # Materialising would close the program's pending fields, which only the thread that called `ti.init` may do.
-    materialize = runtime.materialize if reads_field else lambda: None
-    with options, _replaced(runtime, **types, materialize=materialize, unrolling_limit=0, short_circuit_operators=True):
+    tracing = _replaced(runtime, **types, materialize=lambda: None, unrolling_limit=0, short_circuit_operators=True)
+    with options, tracing:
         try:
             for name, value in types.items():
                 setattr(config, name, value)
@@ -66,11 +69,19 @@ def _our_options(runtime: Any, reads_field: bool) -> Iterator[None]:
                 setattr(config, name, value)
 
 
+def _position(context: Any, node: Any) -> str:
+    return f'File "{context.file}", line {node.lineno + context.lineno_offset}, in {context.func.func.__name__}:\n'
+
+
 def _compile(device: Device, kernel: Any, examples: list[Any]) -> tuple[Any, Any]:
     import taichi as ti
+    from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
 
     runtime, primal = device.owner, kernel._primal
-    with _our_options(runtime, any(isinstance(example, ti.Field) for example in examples)):
+    if any(isinstance(example, ti.Field) for example in examples):
+        runtime.materialize()
+    # Taichi lays out an error message for every node that it visits, which takes over half of its time.
+    with _our_options(runtime), _replaced(ASTTransformerContext, get_pos_info=_position):
         traced = primal.compiled_kernels[primal.ensure_compiled(*examples)]
         prog = runtime.prog
         return traced, prog.compile_kernel(prog.config(), prog.get_device_caps(), traced)
@@ -86,6 +97,7 @@ class Launcher:
     def __init__(self, device: Device, kernel: Any, arguments: Mapping[str, Any]) -> None:
         import taichi as ti
         from taichi._lib import core
+        from taichi.lang.util import to_numpy_type
 
         self._device, self._kernel = device, kernel
         self._context = core.KernelLaunchContext
@@ -111,9 +123,10 @@ class Launcher:
                 variant.append((value.dtype.to_string(), len(value.shape), value.element_shape))
                 self._fixed.append(((position,), value.arr))
             elif isinstance(kind, ti.types.ndarray):
-                self._examples.append(np.zeros(1, value.dtype if value else "uint32"))
-                variant.append(self._examples[-1].dtype)
-                self._bind_array((position,), value)
+                dtype = np.dtype(value.dtype if kind.dtype is None else to_numpy_type(kind.dtype))
+                self._examples.append(np.zeros(1, dtype))
+                variant.append(dtype)
+                self._bind_array((position,), value, dtype.itemsize)
             elif hasattr(kind, "members"):
                 self._examples.append(None)
                 for index, (name, member) in enumerate(kind.members.items()):
@@ -124,7 +137,7 @@ class Launcher:
             position += 1
         self._variant = tuple(variant)
 
-    def _bind_array(self, path: tuple[int], memory: Memory | None) -> None:
+    def _bind_array(self, path: tuple[int], memory: Memory | None, itemsize: int) -> None:
         if memory is None:
             if isinstance(self._device, GraphicsDevice):
                 self._fixed.append((path, self._device.placeholder))
@@ -133,7 +146,7 @@ class Launcher:
         else:
             # Only bounds checks read the shape, and passing it takes time.
             checked = self._device.owner.prog.config().check_out_of_bound
-            shape = (memory.nbytes // np.dtype(memory.dtype).itemsize,) if checked else ()
+            shape = (memory.nbytes // itemsize,) if checked else ()
             self._pointers.append((path, memory.slot, memory.start, memory.nbytes, shape))
 
     def _bind_scalar(self, path: tuple[int, ...], kind: Any, value: Any) -> None:

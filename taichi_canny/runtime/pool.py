@@ -59,6 +59,7 @@ class Pool:
         self._quarantine: list[Buffer] = []
         self.idle_bytes = 0
         self.total_bytes = 0
+        self.overfull = False  # whether `trim` may have work to do
 
     def take(self, nbytes: int) -> Buffer:
         if self.returned:
@@ -83,6 +84,7 @@ class Pool:
                 self._by_size[buffer.nbytes].append(buffer)
                 self._by_age[buffer] = None
                 self.idle_bytes += buffer.nbytes
+        self.overfull = self.idle_bytes > IDLE_BYTES or len(self._by_age) > IDLE_BUFFERS
 
     def trim(self, limit: int = IDLE_BYTES) -> None:
         """Free the buffers that have been idle longest, until the rest fit the limits."""
