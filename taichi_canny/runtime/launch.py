@@ -48,7 +48,9 @@ def _our_options(runtime: Any) -> Iterator[None]:
     theirs = {name: getattr(core, f"DataType_{getattr(config, name).to_string()}") for name in types}
     options = _replaced(
         config,
-        cfg_optimization=False,  # most of the compilation time, for no speed
+        # These two take most of the compilation time, and LLVM or the driver does their work again.
+        cfg_optimization=False,
+        advanced_optimization=False,
         cache_loop_invariant_global_vars=False,  # union-find reads what other threads write
         make_cpu_multithreading_loop=False,  # it would give all our workers to one thread
         fast_math=False,

@@ -8,11 +8,13 @@ import shutil
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from taichi_canny.runtime import cuda, vulkan
+from taichi_canny.runtime.cuda_driver import driver
 from taichi_canny.runtime.device import CpuDevice, Device, GraphicsDevice
 
 
@@ -76,9 +78,12 @@ def _cache_home() -> str:
     return _private_caches[os.getpid()]
 
 
-def import_taichi() -> Any:
+def import_taichi(meanwhile: Callable[[], object] = int) -> Any:
+    """Import Taichi quietly. `meanwhile` runs on another thread, and its outcome is dropped."""
     if "taichi" not in sys.modules:
-        with _environment(ENABLE_TAICHI_HEADER_PRINT="False", XDG_CACHE_HOME=_cache_home()), warnings.catch_warnings():
+        quiet = _environment(ENABLE_TAICHI_HEADER_PRINT="False", XDG_CACHE_HOME=_cache_home())
+        with quiet, warnings.catch_warnings(), ThreadPoolExecutor(1) as other_thread:
+            other_thread.submit(meanwhile)
             warnings.simplefilter("ignore", SyntaxWarning)  # from its source, where it has no bytecode yet
             try:
                 import taichi
@@ -125,6 +130,7 @@ def start(backend: str, *, real_gpu: bool) -> Device:
     adapter = None
     with contextlib.ExitStack() as stack:
         if backend == "cuda":
+            import_taichi(meanwhile=driver)  # each takes about as long as the other
             stack.enter_context(cuda.undisturbed_by_init())
         elif backend == "metal" and sys.platform != "darwin":
             raise RuntimeError("Metal exists only on macOS")
