@@ -13,7 +13,8 @@ Extent: Any = Record(a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, length=ti.i32)
 Walk: Any = Record(offset=ti.i32, a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, along=ti.i32, within=ti.i32)
 Range: Any = Record(low=ti.f32, high=ti.f32, scale=ti.f32)
 
-WORDS_PER_ITEM = 8  # spreads the cost of finding a run
+BATCH = 8  # samples that a thread reads before it stores any, so that their loads overlap
+GPU_WORDS, CPU_WORDS = 16, 64  # per item, to spread the cost of finding a run
 GPU_NEIGHBOURS = 32  # threads that store adjacent words
 
 
@@ -49,9 +50,9 @@ def float32_bits(bits, dtype: Static):
 
 @ti.func
 def round_half_even(value):
-    """For a float32 that is not negative. `ti.round` breaks ties differently on each backend."""
-    whole = ti.i32(value)
-    rest = value - ti.f32(whole)
+    """For float32s that are not negative. `ti.round` breaks ties differently on each backend."""
+    whole = ti.cast(value, ti.i32)
+    rest = value - ti.cast(whole, ti.f32)
     return whole + ti.select((rest > 0.5) | ((rest == 0.5) & ((whole & 1) == 1)), 1, 0)
 
 
@@ -68,6 +69,20 @@ def walk(at: Static, a, b, c, d):
     return at.offset + a * at.a + b * at.b + c * at.c + d * at.d
 
 
+@ti.func
+def convert_sample(bits, table: Static, entry, limits: Static, how: Static):
+    if ti.static(how.rule == "lookup"):
+        return table[entry + ti.i32(bits)]
+    elif ti.static(how.rule == "quantise"):
+        return quantise(float32_bits(bits, how.source), limits)
+    elif ti.static(how.rule == "widen"):
+        return float32_bits(bits, how.source)
+    elif ti.static(how.source == "int16" and how.target_depth == 4):
+        return (bits ^ 0x8000) - 0x8000
+    else:
+        return bits
+
+
 @ti.kernel
 def convert(
     src: Words,
@@ -81,47 +96,47 @@ def convert(
     how: Static,
     grid: Static,
 ):
-    depth, neighbours = ti.static(how.target_depth, 1 if grid.contiguous else GPU_NEIGHBOURS)
+    depth, batch_words = ti.static(how.target_depth, BATCH * how.target_depth // 4)
+    neighbours, item_words = ti.static((1, CPU_WORDS) if grid.contiguous else (GPU_NEIGHBOURS, GPU_WORDS))
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):
         samples = extent.length * how.group
         words = (samples * depth + ti.static(0 if how.whole else 6)) >> 2
         together = ti.min(words, neighbours)
-        items = ceil_divide(words, together * WORDS_PER_ITEM) * together
-        item, stop, step = share(worker, extent.a * extent.b * extent.c * extent.d * items, grid)
+        stretches = ceil_divide(words, together * item_words)
+        # Runs that share their source, as an interleaved image's planes do, advance together and find it cached.
+        woven = ti.select((extent.d <= 4) & (ti.abs(src_at.d) < ti.abs(src_at.along)), extent.d, 1)
+        item, stop, step = share(worker, extent.a * extent.b * extent.c * extent.d * stretches * together, grid)
         while item < stop:
-            run, place = divide(item, items)
-            a, b, c, d = 0, 0, 0, run
-            if run >= extent.d:
-                c, d = divide(run, extent.d)
+            run, lane = divide(item, together) if ti.static(neighbours > 1) else (item, 0)
+            strand = 0
+            if woven > 1:
+                run, strand = divide(run, woven)
+            run, stretch = divide(run, stretches)
+            a, b, c, d = 0, 0, 0, run * woven + strand
+            if d >= extent.d:
+                c, d = divide(d, extent.d)
                 if c >= extent.c:
                     a, b, c = locate(c, extent.b, extent.c)
             source, target, start = walk(src_at, a, b, c, d), walk(dst_at, a, b, c, d), walk(entries, a, b, c, d)
-            stretch, lane = divide(place, together)
-            first_word = stretch * together * WORDS_PER_ITEM + lane
-            for turn in range(WORDS_PER_ITEM):
-                first = 4 * (first_word + turn * together) - (target & 3)
-                if first < samples * depth:
-                    word = ti.u32(0)
-                    for k in ti.static(range(4 // depth)):
-                        sample = (first >> (depth // 2)) + k
-                        if ti.static(not how.whole):
-                            sample = ti.max(ti.min(sample, samples - 1), 0)
-                        along = ti.i32(ti.u32(sample) // how.group)
-                        within = sample - along * how.group
-                        address = source + along * src_at.along + within * src_at.within
-                        bits = read_sample(src, address, how.source_depth)
-                        if ti.static(how.rule == "lookup"):
-                            bits = table[start + along * entries.along + within * entries.within + ti.i32(bits)]
-                        elif ti.static(how.rule == "quantise"):
-                            bits = quantise(float32_bits(bits, how.source), limits)
-                        elif ti.static(how.rule == "widen"):
-                            bits = float32_bits(bits, how.source)
-                        elif ti.static(how.source == "int16" and depth == 4):
-                            bits = (bits ^ 0x8000) - 0x8000
-                        word |= bits << (8 * depth * k)
-                    if ti.static(how.whole):
-                        dst[(target + first) >> 2] = word
-                    else:
-                        write_clipped(dst, target, samples * depth, first, word)
+            first = 4 * (stretch * together * item_words + lane) - (target & 3)
+            end = ti.min(first + 4 * together * item_words, samples * depth)
+            while first < end:
+                batch = ti.Vector.zero(ti.u32, batch_words)
+                for k in ti.static(range(BATCH)):
+                    index, part = ti.static(divmod(k, 4 // depth))
+                    sample = ti.min((first >> (depth // 2)) + index * together * (4 // depth) + part, samples - 1)
+                    if ti.static(not how.whole):
+                        sample = ti.max(sample, 0)
+                    along = ti.i32(ti.u32(sample) // how.group)
+                    within = sample - along * how.group
+                    bits = read_sample(src, source + along * src_at.along + within * src_at.within, how.source_depth)
+                    entry = start + along * entries.along + within * entries.within
+                    batch[index] |= convert_sample(bits, table, entry, limits, how) << (8 * depth * part)
+                for index in ti.static(range(batch_words)):
+                    if ti.static(not how.whole):
+                        write_clipped(dst, target, samples * depth, first, batch[index])
+                    elif first < end:
+                        dst[(target + first) >> 2] = batch[index]
+                    first += 4 * together
             item += step
