@@ -13,7 +13,6 @@ from taichi_canny.edges import samples_of
 from taichi_canny.interop.layout import with_channels
 from taichi_canny.planning.job import Frames, Job, is_interleaved
 from taichi_canny.planning.stage import stage
-from taichi_canny.planning.view import View
 
 MAX_WINDOW = 4095
 GRAY_WEIGHTS = {"rgb": (9798, 19235, 3735), "bgr": (3735, 19235, 9798)}
@@ -123,7 +122,7 @@ def _to_gray(job: Job, layout: Any, value_range: Any, order: Any) -> None:
     for source, target in job.parts(images, job.result(images, with_channels(images.layout, None), C=1)):
         src = job.read(source)
         with job.write(target) as dst:
-            arguments = {"strips": strips.cut(job, dst, 4), "weights": weights, "samples": samples_of(src)}
+            arguments = {**strips.cut(job, dst, 4), "weights": weights, "samples": samples_of(src)}
             job.launch(gray, {"weigh": dst.nbytes}, [dst], src=src, dst=dst, size=dst, **arguments)
 
 
@@ -137,8 +136,9 @@ def _gaussian_blur(job: Job, layout: Any, value_range: Any, size: tuple[int, int
     down = {offset: weight << 8 for offset, weight in down.items()}  # which puts the result in a word's top byte
     # The sliding kernel goes by the size asked for, so that a new sigma compiles nothing.
     if max(sizes) <= MAX_SLIDING:
-        halves = [{str(offset): axis[offset] for offset in axis if offset >= 0} for axis in (across, down)]
-        _slide(job, images, True, max(*sizes, 3), across=halves[0], down=halves[1])
+        side = max(*sizes, 3)
+        records = [{str(side // 2 + offset): weight for offset, weight in axis.items()} for axis in (across, down)]
+        _slide(job, images, True, side, across=records[0], down=records[1])
     else:
         _gather(job, images, True, [(across, down)])
 
@@ -189,8 +189,8 @@ def _slide(job: Job, images: Frames, blurs: bool, size: int, **arguments: Any) -
 
     for src, dst in strips.matching_rows(job, images, job.result(images, images.layout)):
         window = Window(blurs, strips.pixel_step(src), size)
-        # A band reads `size - 1` rows more than it writes.
-        arguments |= {"window": window, "strips": strips.cut(job, dst, window.span, least_band=2 * size - 2)}
+        # A band reads `size - 1` rows more than it writes, so it should be at least twice that.
+        arguments |= {"window": window, **strips.cut(job, dst, window.span, 2 * size - 2, window.registers)}
         job.launch(slide, {"window": dst.nbytes}, [dst], src=src, dst=dst, size=dst, **arguments)
 
 
@@ -200,16 +200,13 @@ def _gather(
     """Apply each round's taps across and down. A round reads all before it writes, so later ones work in place."""
     from taichi_canny.kernels.windows import Window, gather
 
-    def carried_bytes(rows: View, window: Window) -> int:
-        strips_a_row = -(-images.width * window.step // window.span) * images.channels // window.step
-        return 4 * window.carried_words * strips_a_row * math.prod(rows.shape[:-2])
-
-    most_per_frame = carried_bytes(images.view, Window(blurs, 1)) // max(math.prod(images.batch), 1)
-    for src, dst in strips.matching_rows(job, images, job.result(images, images.layout), most_per_frame):
+    planar = Window(blurs, step=1)  # interleaved channels need no more strips than planes do
+    frame_bytes = 4 * planar.carried_words * -(-images.width // planar.span) * images.channels * images.height
+    for src, dst in strips.matching_rows(job, images, job.result(images, images.layout), frame_bytes):
         window = Window(blurs, strips.pixel_step(src))
-        carried = job.plan.scratch((carried_bytes(dst, window),))
+        carried = job.plan.scratch((math.prod(dst.shape[:-3]) * frame_bytes,))
         between = job.rows(dst.shape, "uint8", is_interleaved(src)) if len(rounds) > 1 else dst
-        arguments = {"strips": strips.cut(job, dst, window.span), "carried": carried, "window": window}
+        arguments = {**strips.cut(job, dst, window.span), "carried": carried, "window": window}
         passes = {"horizontal": carried.nbytes, "vertical": dst.nbytes}
         for remaining, (across, down) in zip(reversed(range(len(rounds))), rounds, strict=True):
             target = between if remaining else dst

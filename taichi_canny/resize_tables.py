@@ -79,14 +79,14 @@ def shrinking_area(source: int, target: int) -> np.ndarray:
 
 
 def for_columns(table: np.ndarray, source: int) -> np.ndarray:
-    """A table of fixed-point weights, with those of the pixels before the first moved onto it."""
+    """A table of fixed-point weights, with those of the pixels past either end moved onto the nearest."""
     first, weights = table[:, :1], table[:, 1:]
     if weights.shape[1] == 2:  # at either end OpenCV takes one pixel whole, whatever the two weights sum to
         weights = np.where((first < 0) | (first >= source - 1), [WEIGHT_ONE, 0], weights)
-    places = np.maximum(np.arange(weights.shape[1]) + np.minimum(first, 0), 0)
+    pixels = np.clip(first + np.arange(weights.shape[1]), 0, source - 1)
     moved = np.zeros_like(weights)
-    np.add.at(moved, (np.arange(len(table))[:, None], places), weights)
-    return np.column_stack([np.clip(first, 0, source - 1), moved]).astype(np.int32)
+    np.add.at(moved, (np.arange(len(table))[:, None], pixels - pixels[:, :1]), weights)
+    return np.column_stack([pixels[:, 0], moved]).astype(np.int32)
 
 
 def _centres(source: int, target: int) -> tuple[np.ndarray, np.ndarray]:

@@ -52,22 +52,22 @@ def _resize(job: Job, layout: Any, value_range: Any, size: tuple[int, int], inte
         raise ValueError(f"interpolation is {interpolation!r}, but must be one of {', '.join(map(repr, TAPS))}.")
     results = job.result(images, images.layout, H=height, W=width)
     # OpenCV halves by area when asked for linear, which changes bytes only with two channels.
-    method = kernels.Method(
-        TAPS[interpolation], interpolation == "area" or (interpolation, images.channels) == ("linear", 2)
-    )
-    tabulate, averaging = _choose_rule(images, width, height, interpolation, method.averages)
+    taps, averages = TAPS[interpolation], interpolation == "area" or (interpolation, images.channels) == ("linear", 2)
+    tabulate, averaging = _choose_rule(images, width, height, interpolation, averages)
     columns, rows = tabulate(images.width, width), tabulate(images.height, height)
-    if not averaging and method.taps > 1:
+    if not averaging and taps > 1:
         columns = tables.for_columns(columns, images.width)
-    arguments = {"columns": job.plan.table(columns), "rows": job.plan.table(rows), "method": method}
+    arguments = {
+        "source": {"height": images.height, "width": images.width},
+        "columns": job.plan.table(columns),
+        "rows": job.plan.table(rows),
+        "averaging": averaging,
+    }
+    # When enlarging, a band reads `taps - 1` source rows that the one above it has read too.
+    least_band = min((taps - 1) * height // images.height, strips.CPU_BAND)
     for src, dst in strips.matching_rows(job, images, results):
-        # When enlarging, a band reads `taps - 1` source rows that the one above it has read too.
-        least_band = min((method.taps - 1) * height // images.height, strips.MAX_BAND)
-        arguments |= {
-            "source": {"height": images.height, "width": images.width, "step": strips.pixel_step(src)},
-            "strips": strips.cut(job, dst, 4, least_band),
-            "averaging": averaging,
-        }
+        method = kernels.Method(taps, averages, strips.pixel_step(src))
+        arguments |= {"method": method, **strips.cut(job, dst, method.span, least_band, method.registers)}
         job.launch(kernels.resize, {interpolation: dst.nbytes}, [dst], src=src, dst=dst, size=dst, **arguments)
 
 

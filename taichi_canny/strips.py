@@ -7,8 +7,11 @@ from typing import Any
 
 from taichi_canny.planning.job import Frames, Job, is_interleaved
 from taichi_canny.planning.view import View
+from taichi_canny.runtime.cuda import MULTIPROCESSORS, CudaDevice
+from taichi_canny.runtime.device import Device, Grid
 
-MAX_BAND = 32
+GPU_BAND, CPU_BAND = 64, 32  # the most rows in a strip. The CPU's next strip should find them in its first cache.
+CUDA_REGISTERS = 2**16  # in a multiprocessor
 
 
 def sides(size: Any, least: int, most: int, square: bool) -> tuple[int, int]:
@@ -39,13 +42,25 @@ def matching_rows(job: Job, images: Frames, results: Frames, scratch_per_frame: 
             yield src, dst
 
 
-def cut(job: Job, dst: View, span: int, least_band: int = 1) -> dict[str, int]:
-    """The `Strips` of `span` bytes that cover `dst`, in bands that give every thread the same number of them."""
+def cut(job: Job, dst: View, span: int, least_band: int = 1, registers: int | None = None) -> dict[str, Any]:
+    """A kernel's `grid`, and the `strips` of `span` bytes that cover `dst` and give every thread as much to do."""
     *batch, height, width, channels = dst.shape
-    step, workers = pixel_step(dst), job.device.grid.workers
+    step, grid = pixel_step(dst), _grid_within(job.device, registers)
     planes, across = channels // step, -(-width * step // span)
     columns = math.prod(batch) * planes * across
-    rounds = -(-columns * height // (workers * MAX_BAND))
-    band = max(-(-height // max(workers * rounds // columns, 1)), least_band)
+    rounds = -(-columns * height // (grid.workers * (CPU_BAND if grid.contiguous else GPU_BAND)))
+    band = max(-(-height // max(grid.workers * rounds // columns, 1)), least_band)
     down = -(-height // band)
-    return {"count": columns * down, "planes": planes, "down": down, "across": across, "band": band}
+    strips = {"count": columns * down, "planes": planes, "down": down, "across": across, "band": band}
+    return {"grid": grid, "strips": strips}
+
+
+def _grid_within(device: Device, registers: int | None) -> Grid:
+    """On CUDA, the threads that can run at once if each has that many registers.
+
+    Taichi tells the compiler to fit two blocks on a multiprocessor, so the block's size also holds it to that many.
+    """
+    if not (registers and isinstance(device, CudaDevice)):
+        return device.grid
+    block = CUDA_REGISTERS // (2 * registers) // 64 * 64
+    return Grid(min(2 * block * device.cuda.attribute(MULTIPROCESSORS), device.grid.workers), block)

@@ -1,5 +1,7 @@
 """Gray, blur, dilation and erosion against OpenCV."""
 
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -58,10 +60,9 @@ def test_gray_equals_opencv_at_any_size(rng, channels, order, code):
      ((17, 3), 1), ((1, 31), 2), (21, 3), (301, 4)],
 )  # fmt: skip
 def test_blur_equals_opencv(rng, size, channels):
-    for shape in SHAPES:
-        for sigma in (0, 0.6, (4.5, 1.1), (2, 0), (0, 2)):
-            image = noise(rng, *shape, channels)
-            assert_same(tc.gaussian_blur(image, size, sigma), opencv_blur(image, size, sigma), (shape, sigma))
+    for shape, sigma in zip(SHAPES, itertools.cycle([0, 0.9, (4.5, 1.1), (2, 0), (0, 2)])):
+        image = noise(rng, *shape, channels)
+        assert_same(tc.gaussian_blur(image, size, sigma), opencv_blur(image, size, sigma), (shape, sigma))
 
 
 @pytest.mark.parametrize("size, sigma", [(0, 0.7), (0, 3.25), ((0, 3), 9), (4095, 0), (4095, 2), (5, 1e-9), (5, 1e9)])

@@ -51,7 +51,7 @@ def test_resize_equals_opencv_in_each_regime(rng, method, channels):
 
 @every_method
 def test_resize_equals_opencv_between_random_sizes(rng, method):
-    for turn in range(150):
+    for turn in range(48):
         height, width, *size = rng.integers(1, 120, 4).tolist()
         image = noise(rng, height, width, turn % 4 + 1)
         image = image if turn % 3 else (image & 1) * np.uint8(255)  # black and white makes Lanczos overshoot

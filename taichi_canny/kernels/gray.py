@@ -34,5 +34,5 @@ def gray(
             for y in range(top, bottom):
                 colours = read_samples(src, source + y * source_pitch, plane, width, 4 * column, 4, samples, 0)
                 levels = (colours[0] * first + colours[1] * second + colours[2] * third + 2**14) >> 15
-                dst[((target + y * target_pitch) >> 2) + column] = join_bytes(levels)
+                dst[((target + y * target_pitch) >> 2) + column] = join_bytes(levels)[0]
             item += step

@@ -1,4 +1,4 @@
-"""How the filters share out an image: each item is a strip a word or two wide, which a thread walks down."""
+"""How the filters share out an image: each item is a strip a few words wide, which a thread walks down."""
 
 from typing import Any
 
@@ -29,5 +29,17 @@ def plane_start(at: Static, size: Static, strips: Static, plane):
 
 @ti.func
 def join_bytes(levels):
-    """Four values under 256 as a word."""
-    return ti.u32(levels[0] + (levels[1] << 8) + (levels[2] << 16) + (levels[3] << 24))
+    """Values under 256, as a word for every four."""
+    starts = ti.static(range(0, levels.n, 4))
+    words = [
+        levels[k] + (levels[k + 1] << 8) + (levels[k + 2] << 16) + (levels[k + 3] << 24) for k in ti.static(starts)
+    ]
+    return ti.cast(ti.Vector(words), ti.u32)
+
+
+@ti.func
+def write_strip(dst: Static, row, length, x, words):
+    """Store words from byte `x` on, in a row that starts on a word and owns its last word."""
+    for k in ti.static(range(words.n)):
+        if ti.static(k == 0) or x + 4 * k < length:
+            dst[((row + x) >> 2) + k] = words[k]

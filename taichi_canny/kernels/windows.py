@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import taichi as ti
 
 from taichi_canny.kernels.convert import read_sample
-from taichi_canny.kernels.strips import Strips, join_bytes, locate_strip, plane_start
-from taichi_canny.kernels.words import Rows, Size, Static, Words, divide, read_words, share
+from taichi_canny.kernels.strips import Strips, join_bytes, locate_strip, plane_start, write_strip
+from taichi_canny.kernels.words import Rows, Size, Static, Words, align_words, divide, fetch_words, read_words, share
 from taichi_canny.runtime.records import Record
 
 MAX_SLIDING = 15  # the largest window that `slide` keeps in registers
-Taps: Any = Record(**{str(distance): ti.u32 for distance in range(MAX_SLIDING // 2 + 1)})  # from the centre outwards
+# From the window's start. Both halves are given: a compiler that sees the symmetry shares products, at a loss.
+Taps: Any = Record(**{str(index): ti.u32 for index in range(MAX_SLIDING)})
 Counts: Any = Record(across=ti.i32, down=ti.i32)
 
 
@@ -27,6 +28,12 @@ class Window(NamedTuple):
     def span(self) -> int:
         """Bytes per strip. More would scatter a warp's stores, or outgrow the registers."""
         return 8 if self.size <= 7 else 4
+
+    @property
+    def registers(self) -> int:
+        """About how many a thread needs."""
+        totals = (self.size - 1) * self.span
+        return 64 if totals <= 16 else 80 if totals <= 32 and self.step == 1 else 96 if totals <= 32 else 128
 
     @property
     def carried_words(self) -> int:
@@ -76,6 +83,36 @@ def mend_border(words: Static, src: Static, row, width, first, stop, window: Sta
 
 
 @ti.func
+def mirror_at(words: Static, edge: Static, outwards: Static, window: Static):
+    """Mirror a window's reach of pixels about the one at byte `edge` of `words`, with no loads and no loop."""
+    for distance, channel in ti.static(ti.ndrange((1, window.size // 2 + 1), window.step)):
+        source, target = ti.static([edge + channel + side * distance * window.step for side in (-outwards, outwards)])
+        level = (words[source // 4] >> (source % 4 * 8)) & 255
+        words[target // 4] = (words[target // 4] & ~ti.u32(255 << (target % 4 * 8))) | (level << (target % 4 * 8))
+
+
+@ti.func
+def mirror_border(words: Static, src: Static, row, width, x, window: Static):
+    """`mend_border` for a strip at byte `x`. The usual two cases are quick, since a whole warp waits for them."""
+    reach, span = ti.static(window.size // 2 * window.step, window.span)
+    length = width * window.step
+    if (x < reach) | (x + span + reach > length):
+        if (x == 0) & (span + reach <= length):
+            mirror_at(words, reach, -1, window)
+        elif (x + span == length) & (x >= reach):
+            mirror_at(words, reach + span - window.step, 1, window)
+        else:
+            mend_border(words, src, row, width, x - reach, ti.min(x + span, length) + reach, window)
+
+
+@ti.func
+def bytes_inside(first, length, count: Static):
+    """Masks for `count` words from byte `first` of a row, which keep the bytes that lie inside it."""
+    places = first + ti.Vector(ti.static(list(range(4 * count))))
+    return join_bytes(ti.select((places >= 0) & (places < length), 255, 0))
+
+
+@ti.func
 def lanes(words, start: Static, span: Static):
     """`span` bytes from `start` on, in 16-bit lanes: for every four, a word of the even ones and one of the odd."""
     pairs = ti.Vector.zero(ti.u32, span // 2)
@@ -101,7 +138,7 @@ def to_top_bytes(words, count: Static):
 
 @ti.func
 def from_top_bytes(values):
-    return ti.Vector([join_bytes(values[k : k + 4] >> 24) for k in ti.static(range(0, values.n, 4))])
+    return join_bytes(values >> 24)
 
 
 @ti.func
@@ -118,9 +155,11 @@ def across_window(words, taps, window: Static):
     """The horizontal result for each byte of a strip."""
     radius, step, span = ti.static(window.size // 2, window.step, window.span)
     if ti.static(window.blurs):
-        sums = lanes(words, radius * step, span) * taps[0]
+        sums = lanes(words, radius * step, span) * taps[radius]
         for k in ti.static(range(1, radius + 1)):
-            sums += (lanes(words, (radius - k) * step, span) + lanes(words, (radius + k) * step, span)) * taps[k]
+            sums += (lanes(words, (radius - k) * step, span) + lanes(words, (radius + k) * step, span)) * taps[
+                radius - k
+            ]
         return from_lanes(sums)
     else:
         return running_maxima(to_top_bytes(words, span + (window.size - 1) * step), window.doublings, step)
@@ -133,13 +172,6 @@ def include(totals, values, weight, window: Static):
         return totals + values * weight
     else:
         return ti.max(totals, values)
-
-
-@ti.func
-def write_strip(dst: Static, row, length, x, words):
-    for k in ti.static(range(words.n)):
-        if x + 4 * k < length:
-            dst[((row + x) >> 2) + k] = words[k]
 
 
 @ti.kernel
@@ -169,21 +201,25 @@ def slide(
             across_taps, down_taps = tap_vector(across), tap_vector(down)
             flip = ti.u32(0) if ti.static(window.blurs) else invert
             x, length = column * span, width * window.step
-            first, end = x - before * window.step, ti.min(x + span, length) + after * window.step
+            first = x - before * window.step
+            inside = bytes_inside(first, length, count)
             totals = [ti.Vector.zero(ti.u32, span) for _ in ti.static(range(window.size))]
             totals[window.size - 1] += window.identity  # this one never changes
             row = source + stand_in(top - before, height, window) * source_pitch
-            ahead = read_words(src, row, length, first, count)
+            ahead, address = fetch_words(src, row, length, first, count)
             for y in range(top - before - after, bottom):
-                words = ahead
-                mend_border(words, src, row, width, first, end, window)
+                words = align_words(ahead, address)
+                if ti.static(window.blurs):
+                    mirror_border(words, src, row, width, x, window)
+                else:
+                    words = (words ^ flip) & inside
                 # The next row is asked for now, so that its latency passes while this one is worked on.
                 row = source + stand_in(y + after + 1, height, window) * source_pitch
-                ahead = read_words(src, row, length, first, count)
-                values = across_window(words ^ flip, across_taps, window)
-                done = include(totals[0], values, down_taps[before], window)
+                ahead, address = fetch_words(src, row, length, first, count)
+                values = across_window(words, across_taps, window)
+                done = include(totals[0], values, down_taps[0], window)
                 for k in ti.static(range(1, window.size)):
-                    totals[k - 1] = include(totals[k], values, down_taps[ti.static(abs(before - k))], window)
+                    totals[k - 1] = include(totals[k], values, down_taps[k], window)
                 if y >= top:
                     write_strip(dst, target + y * target_pitch, length, x, from_top_bytes(done) ^ flip)
             item += step
