@@ -157,7 +157,7 @@ def _relation(first: Operand, second: Operand) -> int:
     (first_start, first_end, first_walk), (start, end, walk) = _footprint(first[0]), _footprint(second[0])
     if isinstance(first[1], int) and isinstance(second[1], int):
         start, end = start + second[1] - first[1], end + second[1] - first[1]
-    elif first[1] is not second[1] or first[0].place is Place.OPAQUE:
+    elif first[1] is not second[1]:
         return DISJOINT
     if end <= first_start or first_end <= start:
         return DISJOINT
