@@ -1,6 +1,7 @@
 """Choosing the backend, waiting for it, and measuring it."""
 
 import contextlib
+import numbers
 import threading
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -51,8 +52,9 @@ def profile(capacity: int = 65536) -> Iterator[Receipt]:
     >>> [stage.name for stage in receipt.stages]
     ['canny.classify', 'canny.union', 'canny.output']
     """
-    if not isinstance(capacity, int) or capacity < 1:
-        raise ValueError(f"capacity is {capacity!r}, but must be a positive number of passes.")
+    if not isinstance(capacity, numbers.Integral) or capacity < 1:
+        error = ValueError if isinstance(capacity, numbers.Integral) else TypeError
+        raise error(f"capacity is {capacity!r}, but must be a positive whole number of passes.")
     if receipt.current():
         raise RuntimeError("profile() is already recording on this thread, and cannot be nested.")
     thread = threading.get_ident()

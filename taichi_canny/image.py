@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from taichi_canny.interop import dlpack
-from taichi_canny.interop.kind import Kind, Operand, Spec, register
+from taichi_canny.interop.kind import STALE, Kind, Operand, Spec, register
 from taichi_canny.planning import levels, moves
 from taichi_canny.planning.job import LEVELS, Job
 from taichi_canny.planning.stage import stage
@@ -17,7 +17,7 @@ from taichi_canny.runtime.cuda_driver import LEGACY_STREAM
 from taichi_canny.runtime.device import Device
 from taichi_canny.runtime.pool import Lease
 
-_STALE = "it belongs to a Taichi runtime that a later ti.init() or ti.reset() has ended. Upload it again"
+_STALE = f"{STALE}. Upload it again"
 
 
 class Image:
@@ -75,16 +75,7 @@ class Image:
 
     def to_taichi(self) -> Any:
         """A copy on the device, as a `ti.ndarray` of `ti.f32` for floats and of `ti.i32` otherwise."""
-        with session.active() as device:
-            import taichi as ti
-
-            self._require(device)
-            if 0 in self.shape:
-                raise ValueError(f"The image has shape {self.shape}, and a ti.ndarray cannot be empty.")
-            if 4 * np.prod(self.shape, dtype=float) > device.max_buffer:
-                raise ValueError(f"The image is too large for a ti.ndarray of at most {device.max_buffer:,} bytes.")
-            target = ti.ndarray(ti.f32 if "float" in self._spec.dtype else ti.i32, self.shape)
-            return _widen.run((self,), (), (target,))[0]
+        return _widen.run((self,), ())[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -211,4 +202,8 @@ def _download(job: Job) -> None:
 @stage("to_taichi", "image")
 def _widen(job: Job) -> None:
     source = job.array("image")
-    moves.copy(job.plan, source, job.output("out", source.shape, job.specs["out"].dtype))
+    if 0 in source.shape:
+        raise ValueError(f"The image has shape {source.shape}, and a ti.ndarray cannot be empty.")
+    job.plan.require_room(source.nbytes // source.itemsize * 4, "a ti.ndarray of 32-bit samples")
+    dtype = "float32" if "float" in source.dtype else "int32"
+    moves.copy(job.plan, source, job.output("out", source.shape, dtype, kind="Taichi"))

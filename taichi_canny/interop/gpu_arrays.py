@@ -1,5 +1,6 @@
 """CuPy and JAX arrays, and any other that speaks DLPack or the CUDA array interface. No framework is imported here."""
 
+import functools
 import sys
 from typing import Any
 
@@ -14,6 +15,7 @@ from taichi_canny.interop.kind import (
     Operand,
     Place,
     Spec,
+    allocate_again,
     contiguous_strides,
     note_detour,
     register,
@@ -61,8 +63,7 @@ class CuPy(Kind):
             try:
                 result = cupy.empty(spec.shape, spec.dtype)
             except MemoryError:
-                device.empty_cache()
-                result = cupy.empty(spec.shape, spec.dtype)
+                result = allocate_again(functools.partial(cupy.empty, spec.shape, spec.dtype), spec, device)
         return result, result.data.ptr
 
     def deliver(self, result: Any, like: Any) -> Any:

@@ -4,6 +4,7 @@ import enum
 import math
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from taichi_canny.runtime import receipt
@@ -12,6 +13,7 @@ from taichi_canny.runtime.device import Device
 ITEM_BYTES = {"bool": 1, "bfloat16": 2} | {
     f"{family}{8 * size}": size for family in ("uint", "int", "float") for size in (1, 2, 4, 8)
 }
+STALE = "it belongs to a Taichi runtime that a later ti.init() or ti.reset() has ended"
 
 
 class Place(enum.IntEnum):
@@ -104,6 +106,15 @@ def known_dtype(name: str) -> str:
     if name not in ITEM_BYTES:
         raise TypeError(f"its dtype {name} is not supported. Convert it to uint8")
     return name
+
+
+def allocate_again(allocate: Callable[[], Any], spec: Spec, device: Device) -> Any:
+    """Give the pool's memory back, and retry a library's allocation that has failed."""
+    device.empty_cache()
+    try:
+        return allocate()
+    except (MemoryError, RuntimeError) as error:
+        raise MemoryError(f"{spec.kind} has no room for a result of {spec.nbytes:,} bytes") from error
 
 
 def require_first_gpu(ordinal: int) -> None:

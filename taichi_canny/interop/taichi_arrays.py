@@ -1,10 +1,22 @@
 """`ti.ndarray` and `ti.field`, read as their `to_numpy()` would be."""
 
+import functools
 import sys
 from typing import Any
 
-from taichi_canny.interop.kind import ITEM_BYTES, Kind, Operand, Place, Spec, contiguous_strides, known_dtype, register
-from taichi_canny.runtime import containers
+from taichi_canny.interop.kind import (
+    ITEM_BYTES,
+    STALE,
+    Kind,
+    Operand,
+    Place,
+    Spec,
+    allocate_again,
+    contiguous_strides,
+    known_dtype,
+    register,
+)
+from taichi_canny.runtime import containers, receipt
 from taichi_canny.runtime.device import Device
 
 
@@ -18,8 +30,10 @@ class Taichi(Kind):
         return ti is not None and isinstance(array, ti.Ndarray | ti.ScalarField | ti.MatrixField)
 
     def open(self, array: Any, device: Device) -> Operand:
-        is_ndarray = isinstance(array, sys.modules["taichi"].Ndarray)
-        shape = (*array.shape, *(array.element_shape if is_ndarray else _cell_shape(array)))
+        if not containers.belongs_to(array, device):
+            raise ValueError(f"{STALE}. Create it again")
+        is_ndarray, cell = isinstance(array, sys.modules["taichi"].Ndarray), containers.cell_shape(array)
+        shape = (*array.shape, *(cell[:1] if not is_ndarray and cell[1:] == (1,) else cell))  # a column is a vector
         dtype = known_dtype(containers.dtype_name(array))
         base, place = array, Place.OPAQUE
         if is_ndarray and device.backend in ("cuda", "cpu"):
@@ -31,8 +45,12 @@ class Taichi(Kind):
     def check_writable(self, array: Any) -> None:
         """They all are."""
 
-
-def _cell_shape(field: Any) -> tuple[int, ...]:
-    if not hasattr(field, "n"):
-        return ()
-    return (field.n,) if field.m == 1 else (field.n, field.m)
+    def new(self, spec: Spec, like: Any, device: Device) -> tuple[Any, Any]:
+        ti = sys.modules["taichi"]
+        allocate = functools.partial(ti.ndarray, getattr(ti, spec.dtype), spec.shape)
+        try:
+            result = allocate()
+        except RuntimeError:
+            result = allocate_again(allocate, spec, device)
+        receipt.count(waits=int(spec.place is Place.OPAQUE))  # there Taichi waits while it clears a new ndarray
+        return result, self.open(result, device)[1]

@@ -10,6 +10,7 @@ from taichi_canny.interop.kind import (
     Operand,
     Place,
     Spec,
+    allocate_again,
     known_dtype,
     note_detour,
     register,
@@ -61,7 +62,7 @@ class Torch(Kind):
 
     def written(self, array: Any, operand: Operand) -> None:
         if operand[2] is not array:
-            receipt.count(uploaded=operand[0].nbytes)
+            receipt.count(uploaded=0 if array.device == operand[2].device else operand[0].nbytes)
             array.copy_(operand[2])
         elif not array.is_inference():  # so that autograd notices if it had saved the old contents
             sys.modules["torch"].autograd.graph.increment_version(array)
@@ -72,11 +73,7 @@ class Torch(Kind):
         try:
             result = torch.empty(spec.shape, dtype=dtype, device=where)
         except RuntimeError:  # how torch reports a lack of memory
-            device.empty_cache()
-            try:
-                result = torch.empty(spec.shape, dtype=dtype, device=where)
-            except RuntimeError as error:
-                raise MemoryError(f"torch has no room on {where} for a result of {spec.nbytes:,} bytes") from error
+            result = allocate_again(functools.partial(torch.empty, spec.shape, dtype=dtype, device=where), spec, device)
         return result, result.data_ptr()
 
     def deliver(self, result: Any, like: Any) -> Any:

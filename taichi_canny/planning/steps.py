@@ -18,6 +18,13 @@ from taichi_canny.runtime.launch import Launcher, Memory
 Step = Callable[[Sequence[Any], Sequence[int]], None]
 
 
+def _launch_and_account(
+    launcher: Launcher, device: Device, host_bytes: tuple[int, int], slots: Sequence[Any], numbers: Sequence[int]
+) -> None:
+    launcher(slots, numbers)
+    device.launched(*host_bytes)
+
+
 class Launch:
     """One Taichi launch of one or more passes, given as name -> bytes written."""
 
@@ -35,11 +42,9 @@ class Launch:
         self._launcher = Launcher(device, kernel, arguments)
         self._singles: dict[str, Launcher] = {}
         # Where a launch needs no accounting, a call goes straight to it.
-        self.run: Step = self._run_and_account if isinstance(device, GraphicsDevice) else self._launcher.__call__
-
-    def _run_and_account(self, slots: Sequence[Any], numbers: Sequence[int]) -> None:
-        self._launcher(slots, numbers)
-        self._device.launched(*self._host_bytes)
+        self.run: Step = self._launcher.__call__
+        if isinstance(device, GraphicsDevice):  # not a method, whose cycle would keep a caller's container alive
+            self.run = functools.partial(_launch_and_account, self._launcher, device, host_bytes)
 
     def record(self, slots: Sequence[Any], numbers: Sequence[int], into: receipt.Receipt) -> None:
         """Launch and time the passes one by one."""
@@ -83,8 +88,12 @@ class ContainerCopy:
 
         held, view = slots[self.container.slot], self.container
         origin = containers.first_index(held)
-        arguments = {"flat": self.flat, "origin": origin, "element": view.shape[len(origin) :], "store": self.store}
-        kernel = foreign.copy_field if isinstance(held, ti.Field) else foreign.copy_ndarray
+        arguments = {"flat": self.flat, "origin": origin, "element": containers.cell_shape(held), "store": self.store}
+        kernel = foreign.copy_field
+        if isinstance(held, ti.Ndarray):
+            assert isinstance(self.device, GraphicsDevice)
+            kernel = foreign.copy_ndarray
+            containers.keep_until_wait(held, view.nbytes, self.device)
         return Launch(self.device, kernel, {"container": held, **arguments}, self.passes, self.label)
 
 

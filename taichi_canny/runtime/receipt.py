@@ -1,6 +1,8 @@
 """What the calls of one thread cost."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -42,6 +44,18 @@ recording: dict[int, Receipt] = {}  # by thread
 
 def current() -> Receipt | None:
     return recording.get(threading.get_ident())
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Keep the package's own work off this thread's receipt."""
+    thread = threading.get_ident()
+    receipt = recording.pop(thread, None)
+    try:
+        yield
+    finally:
+        if receipt:
+            recording[thread] = receipt
 
 
 def count(*, uploaded: int = 0, downloaded: int = 0, waits: int = 0) -> None:

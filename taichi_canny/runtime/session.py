@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-from taichi_canny.runtime import receipt, startup
+from taichi_canny.runtime import containers, receipt, startup
 from taichi_canny.runtime.device import Device
 
 BACKENDS = ("cuda", "metal", "vulkan", "cpu")  # in the order that "auto" tries them
@@ -99,6 +99,7 @@ def _connect(backend: str) -> Device:
 
 def _install(candidate: Device) -> Device:
     global device
+    containers.disarm_stale()
     if device is not None and device.backend == "cuda":  # its memory outlives its runtime
         entered = device.enter()
         device.empty_cache()
@@ -106,7 +107,8 @@ def _install(candidate: Device) -> Device:
             device.leave(entered)
     device, trusted = candidate, candidate.backend in ("cuda", "cpu")
     try:
-        trusted = trusted or passes_self_check()
+        with receipt.paused():
+            trusted = trusted or passes_self_check()
     finally:
         if not trusted:
             device = None
