@@ -113,6 +113,9 @@ def backend_of(runtime: Any) -> str:
 
 def adopt(runtime: Any, adapter: vulkan.Adapter | None = None) -> Device:
     backend = backend_of(runtime)
+    if backend in ("vulkan", "metal") and runtime.prog.get_snode_tree_size() == 0:
+        # A kernel that was cached beside a tree of fields crashes a runtime that has none. This one is empty.
+        import_taichi().FieldsBuilder().finalize(raise_warning=False)
     if backend == "cuda":
         return cuda.CudaDevice(runtime)
     if backend == "vulkan":
@@ -143,8 +146,6 @@ def start(backend: str, *, real_gpu: bool) -> Device:
     if backend_of(runtime) != backend:  # Taichi's C++ has a fallback of its own
         stop()
         raise RuntimeError("Taichi could not start it")
-    # Otherwise the program's first ordinary Taichi call, such as `to_numpy`, works only on this thread.
-    runtime.materialized = True
     return adopt(runtime, adapter)
 
 
@@ -178,6 +179,7 @@ def _init(backend: str, adapter: vulkan.Adapter | None) -> None:
     try:
         with settings, _floating_point_mode_kept():
             ti.init(arch=getattr(ti, backend), enable_fallback=False)
+            ti.sync()  # or the program's first ordinary Taichi call, such as `to_numpy`, works only on this thread
     except RuntimeError:
         stop()
         raise
