@@ -136,7 +136,7 @@ def _thresholds(
     from taichi_canny.kernels.magnitudes import BINS
 
     images = job.image("image", layout, value_range, DEPTHS)
-    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"), images)
+    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"))
     if method not in FACTORS:
         raise ValueError(f"method is {method!r}, but must be 'median', 'otsu' or 'quantile'.")
     of_gradient = method == "quantile"

@@ -80,27 +80,25 @@ def _first_rows(array: Any, count: int) -> Any:
 class _Part(NamedTuple):
     images: Frames
     criteria: list[Frames | None]
-    index: dict[str, int]  # its `Index`
-    words: range  # where that lies
+    index_at: dict[str, int]
+    words: range  # of the whole batch's index
 
 
 def _parts(job: Job, images: Frames, has_arrays: bool, *arrays: Frames | None) -> Iterator[_Part]:
     """The same parts in both stages, although only the first has the mask and the thresholds."""
-    from taichi_canny.kernels.raster import SEGMENT, SEGMENT_WORDS
+    from taichi_canny.kernels.raster import index_shape
 
     # Those arrays decide which batch axes can be joined. With these strides none can, whatever the arrays are.
     apart = replace(images.view, shape=(*images.batch, 1, 1, 1), strides=(1,) * len(images.view.shape))
     spacer, end = replace(images, view=apart) if has_arrays else None, 0
     for part, _, *rest in job.parts(images, spacer, *arrays, scratch_per_frame=forest_bytes(images)):
-        segments = math.prod(part.batch) * part.height * -(-part.width // SEGMENT)
-        shift = segments.bit_length() // 2
-        groups = -(-segments >> shift)
-        start, end = end, end + (SEGMENT_WORDS + 1) * (groups << shift) + groups
-        yield _Part(part, rest, {"groups": groups, "shift": shift}, range(start, end))
+        index_at, words = index_shape(math.prod(part.batch), part.height, part.width)
+        yield _Part(part, rest, index_at, range(end, end + words))
+        end += words
 
 
 def _index_arguments(index: View, part: _Part) -> dict[str, Any]:
-    return {"index": index.narrow(0, part.words.start, len(part.words)), "index_at": part.index}
+    return {"index": index.narrow(0, part.words.start, len(part.words)), "index_at": part.index_at}
 
 
 def _keep(job: Job, part: Frames, batch: tuple[int, ...]) -> Frames:
@@ -127,7 +125,7 @@ def _count(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any) -> N
     from taichi_canny.kernels.raster import build_index
 
     images = job.image("image", layout, value_range, DEPTHS)
-    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"), images)
+    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"))
     rules = criteria.Criteria.of(job, images, maths)
     has_arrays, place = len(job.specs) > 1, job.specs["image"].place
     ends = [part.words.stop for part in _parts(job, images, has_arrays)]
@@ -140,8 +138,8 @@ def _count(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any) -> N
         src = job.read(_keep(job, part.images, images.batch) if keeps else part.images)
         state = launch_fused(job, part.images, src, maths, rules.arguments(*part.criteria), None)
         arguments = _index_arguments(index, part)
-        segments = part.index["groups"] << part.index["shift"]
-        passes = {"rows": arguments["index"].nbytes, "groups": 4 * segments, "count": 4 * part.index["groups"]}
+        words = len(part.words)
+        passes = {"rows": 4 * words * 5 // 6, "groups": 4 * words // 6, "count": 4 * part.index_at["groups"]}
         with moves.outbound(job.plan, counts.narrow(0, number, 1)) as count:
             job.launch(
                 build_index, passes, [count], state=state, count=count, size=src, passes=tuple(passes), **arguments
@@ -164,20 +162,15 @@ def _place(
     for part, count in zip(_parts(job, images, has_arrays), rows, strict=True):
         src = job.read(part.images) if count else part.images.view
         for first in range(0, count, most):
-            wanted = {"first": first, "count": min(most, count - first), "frame": frame, "gain": factor}
-            mark = job.plan.mark()
+            length, mark = min(most, count - first), job.plan.mark()
+            arguments = _index_arguments(index, part) | {"samples": samples_of(src), "maths": maths}
+            arguments["wanted"] = {"first": first, "count": length, "frame": frame, "gain": factor}
             with contextlib.ExitStack() as stack:
-                targets = {
-                    name: stack.enter_context(
-                        moves.outbound(job.plan, view.narrow(0, written + first, wanted["count"]))
-                    )
-                    for name, view in fields.items()
-                }
-                arguments = {f"{name}_at": {} for name in targets} | targets | _index_arguments(index, part)
-                passes = {"place": sum(view.nbytes for view in targets.values())}
-                choices = {"samples": samples_of(src), "maths": maths}
-                job.launch(
-                    place_points, passes, [*targets.values()], src=src, size=src, wanted=wanted, **arguments, **choices
-                )
+                for name, view in fields.items():
+                    target = moves.outbound(job.plan, view.narrow(0, written + first, length))
+                    arguments |= {name: stack.enter_context(target), f"{name}_at": {}}
+                targets = [arguments[name] for name in fields]
+                passes = {"place": sum(view.nbytes for view in targets)}
+                job.launch(place_points, passes, targets, src=src, size=src, **arguments)
             job.plan.release(mark)
         written, frame = written + count, frame + math.prod(part.images.batch)

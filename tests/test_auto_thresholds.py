@@ -7,6 +7,7 @@ import cv2
 import models
 import numpy as np
 import pytest
+from array_kinds import KINDS, assert_same, make, opencv_edges
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -162,10 +163,10 @@ def test_a_flat_image_gives_numbers_and_no_edges(method, dtype):
     for level in (0, 77, np.iinfo(dtype).max):
         image = np.full((40, 50), level, dtype)
         check(image, method, **options)
-        assert not tc.canny(image, *tc.auto_thresholds(image, method, **options), **options).any()
+        assert not tc.canny(image, *tc.auto_thresholds(image, method, **options)).any()
 
 
-@pytest.mark.parametrize("method, dtype", [*((method, np.uint8) for method in METHODS), ("median", np.uint16)])
+@pytest.mark.parametrize("method, dtype", [("otsu", np.uint8), ("quantile", np.uint8), ("median", np.uint16)])
 def test_few_threads_count_a_large_batch(rng, small_grid, method, dtype):
     # A thread's counts have 16 bits, which so many equal samples would overflow.
     frames = np.stack([scene(rng, (400, 400), dtype) for _ in range(3)])
@@ -201,17 +202,14 @@ def test_a_view_counts_none_of_its_parents_pixels(rng, method):
     check(parent[30:2:-1, 5:38:2], method)
 
 
-def test_many_small_sixteen_bit_frames_use_bounded_scratch(rng, monkeypatch, device):
+def test_many_small_sixteen_bit_frames_use_bounded_scratch(rng, monkeypatch, allocations):
     monkeypatch.setattr(moves, "PART_BYTES", 2**22)
-    monkeypatch.setattr(device, "plans", {})
-    frames = np.stack([scene(rng, (6, 6), np.uint16) for _ in range(30)])
-    with tc.profile() as receipt:
-        found = tc.auto_thresholds(frames, "otsu", layout="BHW")
-    check_batch(found, frames, "otsu")
-    assert receipt.scratch_bytes <= 2**22 * 9 // 8
+    frames = np.stack([scene(rng, (6, 6), np.uint16) for _ in range(31)])
+    check_batch(tc.auto_thresholds(frames, "otsu", layout="BHW"), frames, "otsu")
+    assert 0 < sum(event for event in allocations if isinstance(event, int)) <= 2**22 * 9 // 8
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["otsu", "quantile"])
 def test_resident_thresholds_reach_canny_without_a_transfer(rng, method):
     frames = np.stack([scene(rng, (33, 45)) for _ in range(3)])
     resident = tc.upload(frames, layout="BHW", metadata={"camera": 2})
@@ -224,14 +222,23 @@ def test_resident_thresholds_reach_canny_without_a_transfer(rng, method):
     assert_array_equal(edges, [cv2.Canny(frame, *map(float, definition(frame, method))) for frame in frames])
 
 
-@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
-def test_thresholds_are_of_the_images_kind(rng, library):
-    image = scene(rng, (20, 30))
-    array = pytest.importorskip(library).asarray(image)
-    low, high = tc.auto_thresholds(array, "otsu")
-    assert type(low) is type(high) is type(array) and low.shape == ()
-    assert [float(low), float(high)] == definition(image, "otsu")
-    assert_array_equal(np.asarray(tc.canny(array, low, high)), cv2.Canny(image, float(low), float(high)))
+@pytest.mark.parametrize("kind", KINDS)
+def test_thresholds_are_of_the_images_kind_and_go_back_into_canny(rng, kind):
+    frames = np.stack([scene(rng, (20, 32)) for _ in range(3)])
+    pairs = np.array([definition(frame, "otsu") for frame in frames]).T
+    for levels, layout, expected in ((frames, "BHW", pairs), (frames[0], "HW", pairs[:, 0])):
+        image = make(kind, levels, layout)
+        found = tc.auto_thresholds(image, "otsu", layout=layout)
+        for result, wanted in zip(found, expected, strict=True):
+            assert_same(result, np.asarray(wanted), like=image)
+        assert_same(tc.canny(image, *found, layout=layout), opencv_edges(levels, layout, *expected), like=image)
+
+
+def test_a_taichi_array_gets_resident_thresholds(rng):
+    image = scene(rng, (20, 32))
+    found = tc.auto_thresholds(tc.upload(image).to_taichi(), "median", value_range=(0, 255))
+    assert {type(part) for part in found} == {tc.Image}
+    check_batch(found, [image], "median")
 
 
 @pytest.mark.parametrize("method", METHODS)

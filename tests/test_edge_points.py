@@ -6,6 +6,7 @@ import cv2
 import models
 import numpy as np
 import pytest
+from array_kinds import KINDS, as_floats, make, to_numpy
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
@@ -43,7 +44,7 @@ def definition(image, low, high, aperture=3, l2=False, mask=None):
 
 def check(points, tables):
     """Compare with a table for each frame."""
-    xy, normal, magnitude, image_index = map(np.asarray, points)
+    xy, normal, magnitude, image_index = map(to_numpy, points)
     expected = np.concatenate(tables)
     assert xy.dtype == normal.dtype == magnitude.dtype == np.float32
     assert_array_equal(image_index, np.repeat(np.arange(len(tables), dtype="i4"), [*map(len, tables)]), strict=True)
@@ -154,16 +155,23 @@ def test_a_batch_that_is_split_keeps_its_order(rng, monkeypatch, device, residen
     check(tc.edge_points(image, 300, 700, layout="ABTHW"), [definition(f, 300, 700) for f in clips.reshape(-1, 16, 24)])
 
 
-@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
-def test_points_are_of_the_images_kind(rng, library):
-    frames = noise(rng, 2, 1, 12, 21)
-    array = pytest.importorskip(library).asarray((frames / 255).astype(np.float16))
-    points = tc.edge_points(array, 300, 700, layout="BCHW", value_range=(0, 1))
-    assert {type(field) for field in points} == {type(array)}
-    check(
-        [field.cpu() if library == "torch" else field for field in points],
-        [definition(frame[0], 300, 700) for frame in frames],
-    )
+@pytest.mark.parametrize("kind", KINDS)
+def test_points_are_of_the_images_kind(rng, kind):
+    for frames in (noise(rng, 2, 1, 12, 21), np.zeros((2, 1, 12, 21), np.uint8)):
+        for levels, value_range in ((frames, None), (as_floats(frames, np.float16), (0, 1))):
+            image = make(kind, levels, "BCHW")
+            points = tc.edge_points(image, 300, 700, layout="BCHW", value_range=value_range)
+            assert {(type(field), getattr(field, "device", None)) for field in points} == {
+                (type(image), getattr(image, "device", None))
+            }
+            check(points, [definition(frame[0], 300, 700) for frame in frames])
+
+
+def test_a_taichi_array_gets_resident_points(rng):
+    image = noise(rng, 12, 21)
+    points = tc.edge_points(tc.upload(image).to_taichi(), 300, 700, value_range=(0, 255))
+    assert {type(field) for field in points} == {tc.Image}
+    check(points, [definition(image, 300, 700)])
 
 
 def test_a_sixteen_bit_picture_has_magnitudes_on_its_thresholds_scale(rng):

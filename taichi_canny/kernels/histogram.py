@@ -28,16 +28,17 @@ COPIES_PER_ITEM = 64
 def read_levels(src: Static, src_at: Static, size: Static, count: Static, frame, unit):
     """A word from each of eight rows, with zeros outside the image. A warp so sees a compact patch, with few levels."""
     plane, band, column = locate(unit, ceil_divide(size.height, UNIT_ROWS), (count.row_bytes + 3) >> 2)
-    start, y = frame_start(src_at, size, frame) + plane * src_at.plane, ti.Vector(ti.static(list(range(UNIT_ROWS))))
-    y += UNIT_ROWS * band
-    rows, words = start + ti.min(y, size.height - 1) * src_at.row, ti.Vector.zero(ti.u32, UNIT_ROWS)
-    if (start | src_at.row) & 3:
-        for k in ti.static(range(UNIT_ROWS)):
-            words[k] = read_words(src, rows[k], count.row_bytes, 4 * column, 1)[0]
-    else:
-        words = ti.Vector([src[(rows[k] >> 2) + column] for k in ti.static(range(UNIT_ROWS))])
+    top, pitch, words = UNIT_ROWS * band, src_at.row, ti.Vector.zero(ti.u32, UNIT_ROWS)
+    first = frame_start(src_at, size, frame) + plane * src_at.plane + top * pitch
     beyond = ti.max(4 * column + 4 - count.row_bytes, 0)
-    return words & (ti.u32(0xFFFFFFFF) >> ti.u32(8 * beyond)) & truth(y < size.height)
+    if (((first | pitch) & 3) | beyond == 0) & (top + UNIT_ROWS <= size.height):
+        words = ti.Vector([src[(first >> 2) + column + k * (pitch >> 2)] for k in ti.static(range(UNIT_ROWS))])
+    else:
+        for k in ti.static(range(UNIT_ROWS)):
+            row = first + ti.min(k, size.height - 1 - top) * pitch
+            words[k] = read_words(src, row, count.row_bytes, 4 * column, 1)[0] & truth(top + k < size.height)
+        words &= ti.u32(0xFFFFFFFF) >> ti.u32(8 * beyond)
+    return words
 
 
 @ti.func
@@ -116,8 +117,9 @@ def sliced_pass(
                         if runs[run]:
                             counts[run] += ti.math.popcnt(even & runs[run]) + (ti.math.popcnt(odd & runs[run]) << 16)
                     unit += count.copies
+                first = size.frames * census.words + 8 * way * copies + copy
                 for run, k in ti.static(ti.ndrange(4, 8)):
-                    state[size.frames * census.words + (8 * (run * ways + way) + k) * copies + copy] = counts[run][k]
+                    state[first + (8 * run * ways + k) * copies] = counts[run][k]
             item += step
 
 

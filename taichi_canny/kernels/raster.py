@@ -1,8 +1,8 @@
 """An index of edge pixels, in which a thread can find the nth in raster order.
 
-Rows are cut into segments of 128 pixels, and segments form groups. The index holds every segment's bits, then the
-running count inside its group, and then the running count over the groups. With about as many groups as a group has
-segments, two short tasks do all the summing.
+Rows are cut into segments of 128 pixels, and segments form groups. The index holds every segment's bits, its count,
+and the running count inside its group; and then each group's count, and the running count over the groups. With about
+as many groups as a group has segments, two short tasks do all the summing.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import taichi as ti
 
 from taichi_canny.kernels.forest import count_tiles
 from taichi_canny.kernels.lanes import truth
-from taichi_canny.kernels.words import Size, Static, Words, ceil_divide, locate, share
+from taichi_canny.kernels.words import Size, Static, Words, ceil_divide, divide, locate, share
 from taichi_canny.runtime.records import Record
 
 # Where an index starts, in bytes. It has `groups` groups of 2^`shift` segments, and the last may have spare ones.
@@ -19,7 +19,16 @@ Index: Any = Record(offset=ti.i32, groups=ti.i32, shift=ti.i32)
 
 SEGMENT_WORDS = 4
 SEGMENT = 32 * SEGMENT_WORDS
-AT_ONCE = 32  # loads in flight while a thread sums
+CHUNK = 32  # loads in flight while a thread sums
+HELPERS = 16  # threads that share a run of counts
+
+
+def index_shape(frames, height, width):
+    """The `Index` for a part, and its length in words."""
+    segments = frames * height * -(-width // SEGMENT)
+    shift = max(segments.bit_length() // 2, CHUNK.bit_length() - 1)
+    groups = -(-segments >> shift)
+    return {"groups": groups, "shift": shift}, (SEGMENT_WORDS + 2) * (groups << shift) + 2 * (groups + CHUNK)
 
 
 @ti.func
@@ -28,27 +37,34 @@ def bits_word(at: Static, segment, k):
 
 
 @ti.func
-def count_word(at: Static, group, member):
+def count_word(at: Static, group, member, running: Static):
     """Groups lie side by side, so that neighbouring threads sum from neighbouring words."""
-    return bits_word(at, member * at.groups + group, SEGMENT_WORDS)
+    return bits_word(at, member * at.groups + group, SEGMENT_WORDS + running)
 
 
 @ti.func
-def total_word(at: Static, group):
-    return bits_word(at, group, SEGMENT_WORDS + 1)
+def total_word(at: Static, group, running: Static):
+    return bits_word(at, group + running * (at.groups + CHUNK), SEGMENT_WORDS + 2)
 
 
 @ti.func
-def accumulate(index: Static, first, apart, given, length):
-    """Turn `length` counts into running counts, and return the last. Only the first `given` hold anything yet."""
+def accumulate(index: Static, counts, running, apart, given, length, helper):
+    """Fill one helper's share of the `length` running counts, in whole chunks. Only `given` counts hold anything.
+
+    Each helper sums all that comes before its share, because loads overlap and stores do not.
+    Returns the running count where its share ends.
+    """
+    each = ceil_divide(length, HELPERS * CHUNK) * CHUNK
     total, done = ti.u32(0), 0
-    while done < length:
-        places = done + ti.Vector(ti.static(list(range(AT_ONCE))))
-        counts = ti.Vector([index[first + ti.min(places[k], given - 1) * apart] for k in ti.static(range(AT_ONCE))])
-        for k in ti.static(range(AT_ONCE)):
-            total += counts[k] & truth(places[k] < given)
-            index[first + ti.min(places[k], length - 1) * apart] = total
-        done += AT_ONCE
+    while done < ti.min((helper + 1) * each, length):
+        sums = ti.Vector([index[counts + (done + k) * apart] for k in ti.static(range(CHUNK))])
+        for k in ti.static(range(CHUNK)):
+            total += sums[k] & truth(k < given - done)
+            sums[k] = total
+        if done >= helper * each:
+            for k in ti.static(range(CHUNK)):
+                index[running + (done + k) * apart] = sums[k]
+        done += CHUNK
     return total
 
 
@@ -76,23 +92,30 @@ def build_index(state: Words, index: Words, index_at: Index, count: Words, size:
                         index[bits_word(index_at, segment, k)] = word
                         edges += ti.math.popcnt(word)
                     group = segment >> index_at.shift
-                    index[count_word(index_at, group, segment - (group << index_at.shift))] = edges
+                    index[count_word(index_at, group, segment - (group << index_at.shift), False)] = edges
                     tiles >>= 8
                 item += step
     if ti.static("groups" in passes):
         ti.loop_config(block_dim=grid.heavy.block)
         for worker in range(grid.heavy.workers):
-            members = 1 << index_at.shift
-            group, stop, step = share(worker, index_at.groups, grid.heavy)
-            while group < stop:
-                given = ti.min(size.frames * size.height * ceil_divide(size.width, SEGMENT) - group * members, members)
-                total = accumulate(index, count_word(index_at, group, 0), index_at.groups, given, members)
-                index[total_word(index_at, group)] = total
-                group += step
+            members, groups = 1 << index_at.shift, index_at.groups
+            helpers = ti.min(members // CHUNK, HELPERS)
+            item, stop, step = share(worker, helpers * groups, grid.heavy)
+            while item < stop:
+                helper, group = divide(item, groups)
+                given = size.frames * size.height * ceil_divide(size.width, SEGMENT) - group * members
+                counts, running = count_word(index_at, group, 0, False), count_word(index_at, group, 0, True)
+                total = accumulate(index, counts, running, groups, given, members, helper)
+                if helper == helpers - 1:
+                    index[total_word(index_at, group, False)] = total
+                item += step
     if ti.static("count" in passes):
-        for _ in range(1):
-            if index_at.groups > 0:
-                count[0] = accumulate(index, total_word(index_at, 0), 1, index_at.groups, index_at.groups)
+        ti.loop_config(block_dim=ti.static(min(grid.block, HELPERS)))
+        for helper in range(HELPERS):
+            totals, running = total_word(index_at, 0, False), total_word(index_at, 0, True)
+            total = accumulate(index, totals, running, 1, index_at.groups, index_at.groups, helper)
+            if helper == HELPERS - 1 and index_at.groups > 0:
+                count[0] = total
 
 
 @ti.func
@@ -111,14 +134,14 @@ def search(index: Static, first, apart, length, rank):
 
 @ti.func
 def count_edges(index: Static, at: Static):
-    return ti.i32(index[total_word(at, at.groups - 1)])
+    return ti.i32(index[total_word(at, at.groups - 1, True)])
 
 
 @ti.func
 def find_edge(index: Static, at: Static, size: Static, number):
     """The (frame, row, column) of an edge pixel."""
-    group, in_group = search(index, total_word(at, 0), 1, at.groups, number)
-    member, rank = search(index, count_word(at, group, 0), at.groups, 1 << at.shift, in_group)
+    group, in_group = search(index, total_word(at, 0, True), 1, at.groups, number)
+    member, rank = search(index, count_word(at, group, 0, True), at.groups, 1 << at.shift, in_group)
     segment = (group << at.shift) + member
     frame, y, column = locate(segment, size.height, ceil_divide(size.width, SEGMENT))
     words = ti.Vector([index[bits_word(at, segment, k)] for k in ti.static(range(SEGMENT_WORDS))])
