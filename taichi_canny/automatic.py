@@ -137,6 +137,8 @@ def _thresholds(
 
     images = job.image("image", layout, value_range, DEPTHS)
     maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"))
+    if images.channels > 1:  # wider strips of every channel would not fit in registers
+        maths = maths._replace(span=4)
     if method not in FACTORS:
         raise ValueError(f"method is {method!r}, but must be 'median', 'otsu' or 'quantile'.")
     of_gradient = method == "quantile"

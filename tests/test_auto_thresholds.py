@@ -90,7 +90,7 @@ def test_levels_follow_their_definitions(rng, dirty_scratch, method, dtype):
     [
         (np.uint8, 1, 3, False),
         (np.uint8, 3, 5, False),
-        (np.uint8, 1, 7, True),
+        (np.uint8, 2, 7, True),
         (np.uint16, 1, 5, False),
         (np.uint16, 1, 5, True),
     ],
@@ -101,7 +101,7 @@ def test_the_quantile_follows_its_definition(rng, dirty_scratch, dtype, channels
             check(scene(rng, (height, width, channels), dtype), "quantile", aperture=aperture, l2=l2, quantile=quantile)
 
 
-@pytest.mark.parametrize("dtype, aperture, l2", [(np.uint8, 3, False), (np.uint8, 7, True), (np.uint16, 5, True)])
+@pytest.mark.parametrize("dtype, aperture, l2", [(np.uint8, 3, False), (np.uint16, 5, False), (np.uint16, 5, True)])
 def test_a_magnitude_on_the_border_between_two_bins_takes_the_upper(dtype, aperture, l2):
     unit = np.iinfo(dtype).max // 126
     for step in (unit * odd + nudge for odd in (1, 41, 83, 125) for nudge in (-1, 0)):

@@ -92,7 +92,8 @@ def sums_of(state: Static, frame, tier: Static, node, census: Static):
 
 
 @ti.func
-def tree_pass(state: Static, size: Static, census: Static, grid: Static):
+def climb_tree(state: Static, size: Static, plane: Static, rule: Static, extra: Static, census: Static, grid: Static):
+    """A task for each tier, which stores the vector that `rule` makes of a node's children, from `plane` on."""
     for tier in ti.static(range(1, census.top + 1)):
         ti.loop_config(block_dim=grid.block)
         for worker in range(grid.workers):
@@ -100,10 +101,15 @@ def tree_pass(state: Static, size: Static, census: Static, grid: Static):
             item, stop, step = share(worker, size.frames * nodes, grid)
             while item < stop:
                 frame, node = divide(item, nodes)
-                total = sum_children(state, frame, tier, node, census)
-                for k in ti.static(range(3)):
-                    state[node_word(frame, SUMS + k, tier, node, census)] = total[k]
+                words = rule(state, frame, tier, node, *extra, census)
+                for k in ti.static(range(words.n)):
+                    state[node_word(frame, plane + k, tier, node, census)] = words[k]
                 item += step
+
+
+@ti.func
+def tree_pass(state: Static, size: Static, census: Static, grid: Static):
+    climb_tree(state, size, SUMS, sum_children, [], census, grid)
 
 
 @ti.func

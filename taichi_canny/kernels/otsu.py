@@ -7,10 +7,10 @@ A split is a vector: its score's bits, its level, n, and the gap's limbs. Where 
 
 import taichi as ti
 
-from taichi_canny.kernels.census import FAN, SPLIT, add_sums, node_word, sums_of
+from taichi_canny.kernels.census import FAN, SPLIT, add_sums, climb_tree, node_word, sums_of
 from taichi_canny.kernels.lanes import truth
 from taichi_canny.kernels.thresholds import LIMB, limb_at
-from taichi_canny.kernels.words import Static, divide, share
+from taichi_canny.kernels.words import Static
 
 SCORE, LEVEL, ABOVE, GAP = range(4)
 COUNT_LIMBS, TOTAL_LIMBS, GAP_LIMBS = 3, 4, 6  # for 31, 47 and 78 bits
@@ -127,17 +127,7 @@ def best_of_children(state: Static, frame, tier: Static, node, samples, census: 
 
 @ti.func
 def score_pass(state: Static, size: Static, samples: Static, census: Static, grid: Static):
-    for tier in ti.static(range(1, census.top + 1)):
-        ti.loop_config(block_dim=grid.block)
-        for worker in range(grid.workers):
-            nodes = ti.static(census.nodes(tier))
-            item, stop, step = share(worker, size.frames * nodes, grid)
-            while item < stop:
-                frame, node = divide(item, nodes)
-                best = best_of_children(state, frame, tier, node, samples, census)
-                for k in ti.static(range(best.n)):
-                    state[node_word(frame, SPLIT + k, tier, node, census)] = best[k]
-                item += step
+    climb_tree(state, size, SPLIT, best_of_children, [samples], census, grid)
 
 
 @ti.func
