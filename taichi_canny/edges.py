@@ -119,6 +119,7 @@ def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str,
     passes = {"classify": state.nbytes, "union": state.nbytes * 8 // 10}
     passes |= {"output": dst.nbytes} if dst else {"flag": state.nbytes // 10}
     arguments |= {"samples": samples_of(src), "maths": maths, "band": band_rows(job, part, maths.strip), **rules}
+    arguments["grid"] = job.device.grid._replace(simd=maths.lanes == 2)
     job.launch(fused.canny, passes, [dst] if dst else [], passes=tuple(passes), **arguments)
     return state
 

@@ -130,6 +130,11 @@ class Plan:
 
     def seal(self) -> None:
         self._runs = [step.run if isinstance(step, Launch | ContainerCopy) else step for step in self.steps]
+        self.unfinished = [  # the results that need more than filling
+            (index, slot, kind, spec)
+            for index, (slot, kind, spec) in enumerate(self.results)
+            if kind is None or type(kind).deliver is not Kind.deliver
+        ]
         self._device_scratch = list(self._scratch[Place.DEVICE].items())
         self._host_scratch = list(self._scratch[Place.HOST].items())
         self.passes = sum(len(step.passes) for step in self.steps if isinstance(step, Launch | ContainerCopy))
@@ -140,8 +145,9 @@ class Plan:
             self._send_tables(slots)
         try:
             for slot, nbytes in self._device_scratch:
-                taken.append(pool.take(nbytes))
-                slots[slot] = taken[-1].handle
+                buffer = pool.take(nbytes)
+                taken.append(buffer)
+                slots[slot] = buffer.handle
             for slot, nbytes in self._host_scratch:
                 held.append(host_buffer(nbytes))
                 slots[slot] = held[-1].handle
@@ -153,7 +159,7 @@ class Plan:
             else:
                 self._record(slots, numbers, into)
         finally:
-            pool.returned.extend(taken)
+            pool.returned.extend(taken[::-1])
 
     def _record(self, slots: list[Any], numbers: Sequence[int], into: receipt.Receipt) -> None:
         for step in self.steps:

@@ -48,7 +48,7 @@ class Stage:
         spec, base, _, stream = operands[0]
         if len(inputs) == 1 and not outs:  # the common call, kept short
             specs, slots, aliasing = (spec,), [base], DISJOINT
-            streams = {stream} if stream else None
+            streams: Any = (stream,) if stream else ()
         else:
             for name, array in zip(self._inputs[1:], inputs[1:], strict=False):
                 operands.append(None if array is None else _open(name, array, device))
@@ -70,7 +70,7 @@ class Stage:
                 f"The receipt is full: it has room for {into.capacity} passes and holds {len(into.stages)}, "
                 f"and {self._label} needs {plan.passes} more. Use profile(capacity=...)."
             )
-        for stream in streams or ():
+        for stream in streams:
             device.refuse_capture(stream)
 
         slots += plan.spare_slots
@@ -81,16 +81,16 @@ class Stage:
             else:
                 result, slots[slot] = kind.new(spec, like, device)
                 results.append(result)
-        for stream in streams or ():
+        for stream in streams:
             device.order(stream, LEGACY_STREAM)
         try:
             plan.execute(slots, numbers, into)
         finally:
-            for stream in streams or ():
+            for stream in streams:
                 device.order(LEGACY_STREAM, stream)
             if plan.borrows:
                 device.keep_until_done(operands)
-        for index, (slot, kind, spec) in enumerate(plan.results):
+        for index, slot, kind, spec in plan.unfinished:
             if kind is None:
                 KINDS[spec.kind].written(results[index], operands[slot])
             else:
@@ -136,7 +136,7 @@ def _open(name: str, array: Any, device: Device, writable: bool = False) -> Oper
 
 def _frozen(option: Any) -> Any:
     """Lists and arrays as tuples, and NumPy scalars as Python's, so that options can be a key."""
-    option = option.tolist() if hasattr(option, "tolist") else option
+    option = option.tolist() if hasattr(option, "tolist") and not isinstance(option, type) else option
     if isinstance(option, list | tuple):
         return tuple(_frozen(item) for item in option)
     try:

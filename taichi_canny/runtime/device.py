@@ -22,6 +22,8 @@ class Grid(NamedTuple):
     block: int
     contiguous: bool = False
     wide_stores: bool = False  # whether 64-bit words exist
+    # On the CPU, compile vectors as SIMD. Taichi then aborts on `abs`, `bit_cast` and the like of a vector.
+    simd: bool = False
 
     @property
     def heavy(self) -> "Grid":

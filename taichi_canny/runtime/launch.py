@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taichi_canny.runtime.device import Device, GraphicsDevice
+from taichi_canny.runtime.device import Device, GraphicsDevice, Grid
 
 
 class Memory(NamedTuple):
@@ -37,7 +37,7 @@ def _replaced(target: Any, **values: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _our_options(runtime: Any) -> Iterator[None]:
+def _our_options(runtime: Any, simd: bool = False) -> Iterator[None]:
     """Compile the same code in a runtime that the program configured as in our own."""
     import taichi as ti
     from taichi._lib import core
@@ -53,6 +53,7 @@ def _our_options(runtime: Any) -> Iterator[None]:
         advanced_optimization=False,
         cache_loop_invariant_global_vars=False,  # union-find reads what other threads write
         make_cpu_multithreading_loop=False,  # it would give all our workers to one thread
+        real_matrix_scalarize=not simd,
         fast_math=False,
         # The disk cache's key holds the seed, which we never use. It lacks the number of field trees, though on Vulkan
         # and Metal a kernel that was cached with more of them than a process has crashes that process.
@@ -82,8 +83,9 @@ def _compile(device: Device, kernel: Any, examples: list[Any]) -> tuple[Any, Any
     runtime, primal = device.owner, kernel._primal
     if any(isinstance(example, ti.Field) for example in examples):
         runtime.materialize()
+    simd = device.backend == "cpu" and any(isinstance(example, Grid) and example.simd for example in examples)
     # Taichi lays out an error message for every node that it visits, which takes over half of its time.
-    with _our_options(runtime), _replaced(ASTTransformerContext, get_pos_info=_position):
+    with _our_options(runtime, simd), _replaced(ASTTransformerContext, get_pos_info=_position):
         traced = primal.compiled_kernels[primal.ensure_compiled(*examples)]
         prog = runtime.prog
         return traced, prog.compile_kernel(prog.config(), prog.get_device_caps(), traced)

@@ -7,6 +7,7 @@ from typing import Any
 
 IDLE_BYTES = 2**30
 IDLE_BUFFERS = 256
+UNCOUNTED_BUFFERS = 4
 QUARANTINE_BYTES = 2**28
 QUARANTINE_BUFFERS = 64
 
@@ -62,7 +63,13 @@ class Pool:
         self.overfull = False  # whether `trim` may have work to do
 
     def take(self, nbytes: int) -> Buffer:
-        if self.returned:
+        returned = self.returned
+        if returned:
+            # A loop of like calls wants the buffer that has just come back, which spares the bookkeeping.
+            buffer = returned.pop()
+            if buffer.nbytes == nbytes and not buffer.exported and len(returned) < UNCOUNTED_BUFFERS:
+                return buffer
+            returned.append(buffer)
             self.collect()
         idle = self._by_size[nbytes]
         if not idle:
