@@ -60,6 +60,7 @@ def auto_thresholds(
     -------
     Two float32 arrays shaped as the batch axes, of the image's kind and on its device. For one image they have no
     axes. For a float image, a pair under 1 becomes (0, 0): it finds the same edges, and `canny` would refuse it.
+    For a 16-bit PIL image they are on the 0-255 scale that `canny` takes for it.
 
     >>> image = np.array([[50, 50, 200, 200]], np.uint8)
     >>> auto_thresholds(image, "otsu")
