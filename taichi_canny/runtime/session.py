@@ -22,7 +22,11 @@ passes_self_check: Callable[[], bool] = bool
 
 _named: str | None = None
 _used = False
-_forked = False
+_is_child = _forked = False  # forked at all, and forked after Taichi had started
+_USE_SPAWN = (
+    "Start workers with spawn: multiprocessing.get_context('spawn'), "
+    "or DataLoader(..., multiprocessing_context='spawn')."
+)
 
 
 def live() -> Device:
@@ -66,10 +70,7 @@ def _checked(backend: object, source: str) -> str:
 def _connect(backend: str) -> Device:
     global _used
     if _forked:
-        raise RuntimeError(
-            "This process was forked after Taichi had started, and cannot use it. Start workers with spawn: "
-            "multiprocessing.get_context('spawn'), or DataLoader(..., multiprocessing_context='spawn')."
-        )
+        raise RuntimeError(f"This process was forked after Taichi had started, and cannot use it. {_USE_SPAWN}")
     runtime = startup.running_runtime()
     if runtime is not None and backend not in ("auto", startup.backend_of(runtime)):
         raise RuntimeError(
@@ -86,10 +87,13 @@ def _connect(backend: str) -> Device:
         except RuntimeError as error:
             if startup.running_runtime() is not None:
                 startup.stop()
+            reason = str(error)
+            if candidate == "cuda" and _is_child:
+                reason += f". CUDA cannot start in a process that was forked after its parent used it. {_USE_SPAWN}"
             if backend != "auto" or candidate == "cpu":
-                raise RuntimeError(f"The {candidate} backend is not available: {error}") from error
+                raise RuntimeError(f"The {candidate} backend is not available: {reason}") from error
             if candidate != "metal" or sys.platform == "darwin":
-                reasons.append(f"{candidate}: {error}")
+                reasons.append(f"{candidate}: {reason}")
         else:
             break
     if backend == "auto" and started.backend == "cpu":
@@ -122,8 +126,8 @@ def _install(candidate: Device) -> Device:
 
 
 def _after_fork() -> None:
-    global lock, device, _forked
-    lock = threading.RLock()
+    global lock, device, _is_child, _forked
+    lock, _is_child = threading.RLock(), True
     receipt.recording.clear()
     runtime = startup.running_runtime()
     if _used or runtime is not None:
