@@ -28,7 +28,9 @@ def run_program(folder, source, **variables):
     script = folder / "program.py"
     script.write_text(PRELUDE + textwrap.dedent(source))
     paths = [Path(taichi_canny.__file__).parents[1], Path(__file__).parent, os.environ.get("PYTHONPATH")]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)} | variables
+    paths = os.pathsep.join(str(path) for path in paths if path)
+    # The last keeps Taichi from reporting to its makers when a program calls `ti.init` itself.
+    environment = os.environ | {"PYTHONPATH": paths, "TI_SKIP_VERSION_CHECK": "ON"} | variables
     done = subprocess.run(
         [sys.executable, str(script)],
         env={name: str(value) for name, value in environment.items() if value is not None},

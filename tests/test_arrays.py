@@ -126,6 +126,12 @@ def test_traced_arrays_are_refused_with_the_way_out():
         torch.vmap(lambda image: tc.canny(image, LOW, HIGH))(torch.from_numpy(scene_in("BHW")))
 
 
+def test_a_stage_runs_inside_a_compiled_function_once_marked():
+    canny, tensor = torch.compiler.disable(tc.canny), torch.from_numpy(PICTURE)
+    inverted = torch.compile(lambda image: 255 - canny(image + 0, LOW, HIGH), backend="eager")
+    assert_same(inverted(tensor), 255 - opencv_edges(PICTURE))
+
+
 @pytest.mark.parametrize("mode", ["L", "RGB", "P", "CMYK", "1"])
 def test_a_pil_image_gives_the_edges_of_what_it_shows(mode):
     picture = Image.fromarray(scene_in("HWC")).convert(mode)

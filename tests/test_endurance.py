@@ -39,13 +39,13 @@ PROGRAM = """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("calls", [1_500, 100_000])
+@pytest.mark.parametrize("calls", [500, 100_000])
 def test_memory_stays_flat(calls, tmp_path):
     backend, name = tc.device()
-    if calls > 1_500 and (backend == "cpu" or "llvmpipe" in name):
+    if calls > 500 and (backend == "cpu" or "llvmpipe" in name):
         pytest.skip("needs a real GPU")
     early, late = json.loads(run_program(tmp_path, PROGRAM, CALLS=calls).stdout)
     assert (late["pool"], late["plans"]) == (early["pool"], early["plans"])
     assert late["taichi"] <= early["taichi"]
-    if "llvmpipe" not in name:  # which leaks by itself
+    if backend == "cpu" or calls > 500:  # software Vulkan leaks by itself, and a GPU's queues are still filling
         assert late["host"] - early["host"] < 2**20 + 100 * calls

@@ -1,0 +1,94 @@
+"""Workers: spawned ones and those forked before first use work, and those forked later say to use spawn."""
+
+import os
+
+import pytest
+from programs import run_program
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
+
+@needs_fork
+def test_a_fork_works_before_first_use_and_raises_after(tmp_path):
+    program = """
+        import threading
+        from taichi_canny.runtime import session
+
+        def in_child(work):
+            if (child := os.fork()) == 0:
+                work()
+                sys.exit(0)  # an ordinary exit, with finalisers
+            assert os.waitpid(child, 0)[1] == 0
+
+        def refused():
+            for call in (check, tc.init, tc.device, tc.synchronize, tc.empty_cache, image.numpy, image.to_taichi):
+                try:
+                    call()
+                except RuntimeError as error:
+                    assert "spawn" in str(error)
+                else:
+                    raise AssertionError(call)
+
+        in_child(check)
+        image = tc.upload(STEP)
+        check()
+
+        def hold_the_lock():
+            with session.lock:
+                held.set()
+                forked.wait()
+
+        held, forked = threading.Event(), threading.Event()
+        threading.Thread(target=hold_the_lock, daemon=True).start()
+        held.wait()
+        in_child(refused)
+        forked.set()
+        check()
+    """
+    run_program(tmp_path, program)
+
+
+@needs_fork
+def test_a_forked_child_that_cannot_start_cuda_is_told_of_spawn(tmp_path):
+    program = """
+        import contextlib, ctypes
+
+        with contextlib.suppress(OSError):
+            ctypes.CDLL("libcuda.so.1").cuInit(0)  # as torch does
+        if os.fork() == 0:
+            try:
+                tc.init("cuda")
+            except RuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert "multiprocessing_context='spawn'" in run_program(tmp_path, program).stdout
+
+
+@needs_fork
+def test_data_loader_workers_work_or_name_spawn(tmp_path):
+    program = """
+        import torch
+
+        class Hints(torch.utils.data.Dataset):
+            def __len__(self):
+                return 4
+
+            def __getitem__(self, index):
+                return tc.canny(torch.from_numpy(STEP), 100, 200)
+
+        def load(start):
+            loader = torch.utils.data.DataLoader(Hints(), 2, num_workers=2, multiprocessing_context=start, timeout=200)
+            assert np.array_equal(torch.cat(list(loader)), [COLUMN] * 4)
+
+        if __name__ == "__main__":
+            load("fork")
+            check()
+            load("spawn")
+            try:
+                load("fork")
+            except RuntimeError as error:
+                print(error)
+    """
+    assert "multiprocessing_context='spawn'" in run_program(tmp_path, program).stdout
