@@ -119,8 +119,10 @@ def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str,
     passes = {"classify": state.nbytes, "union": state.nbytes * 8 // 10}
     passes |= {"output": dst.nbytes} if dst else {"flag": state.nbytes // 10}
     arguments |= {"samples": samples_of(src), "maths": maths, "band": band_rows(job, part, maths.strip), **rules}
-    arguments["grid"] = job.device.grid._replace(simd=maths.lanes == 2)
-    job.launch(fused.canny, passes, [dst] if dst else [], passes=tuple(passes), **arguments)
+    grid = job.device.grid._replace(simd=maths.lanes == 2)
+    if job.device.backend == "cuda" and not maths.wide and part.channels * maths.aperture <= 9:
+        grid = grid._replace(block=2 * grid.block)  # holds the compiler to 128 registers, which these nearly fit
+    job.launch(fused.canny, passes, [dst] if dst else [], grid=grid, passes=tuple(passes), **arguments)
     return state
 
 

@@ -56,15 +56,14 @@ def unite(state: Static, first, second):
 
 @ti.func
 def reaches_strong(state: Static, start):
-    """Whether a key's root is 0, once every union is done. It halves the path that it walks."""
+    """Whether a key's root is 0, once every union is done.
+
+    At each step the key's parent becomes its grandparent. All keys do so at once, which halves every path.
+    """
     key, parent = start, state[slot(start)]
     while (parent != key) & (parent != 0):
-        grandparent = state[slot(parent)]
-        if grandparent != parent:
-            state[slot(key)] = grandparent  # no atomic is needed: any ancestor is a right parent
-        key, parent = grandparent, grandparent
-        if grandparent != 0:
-            parent = state[slot(grandparent)]
+        key, parent = parent, state[slot(parent)]
+        state[slot(start)] = parent  # no atomic is needed: any ancestor is a right parent
     return parent == 0
 
 

@@ -1,15 +1,14 @@
 """Page-locked host memory, and uploads through it.
 
-The driver's own copy from ordinary memory runs on one core and waits for the stream. Ours copies into a ring of
-page-locked pieces on several cores, and the GPU fetches each piece as soon as it is full.
+The driver's own copy from ordinary memory runs on one core and waits for the stream. Ours copies into a
+page-locked ring on several cores, and the GPU fetches each piece as soon as it is there.
 """
-
-from __future__ import annotations
 
 import ctypes
 import mmap
 import os
 import threading
+from collections import deque
 from queue import SimpleQueue
 
 from taichi_canny.runtime import receipt
@@ -18,11 +17,11 @@ from taichi_canny.runtime.device import host_buffer
 from taichi_canny.runtime.pool import Buffer, Pool
 
 PINNED_RESULT_BYTES = 2**28
-PIECE_BYTES = 2**21
-PIECES = 16
+RING_BYTES = 2**25
+SLAB_BYTES = 2**24
+PIECE_BYTES = 2**19
+HELPERS = min(4, (os.cpu_count() or 1) - 1)
 WRITE_COMBINED = 4  # such memory bypasses the caches, from which the GPU would fetch at a third of the speed
-SMALLEST_SHARE = 2**19  # below this, waking a thread costs more than it saves
-COPIERS = 4
 
 
 def _pin(nbytes: int) -> Buffer:
@@ -45,59 +44,89 @@ def pinned_pool() -> Pool:
     return Pool(_pin, _unpin, lambda: None)
 
 
+class _Slab:
+    """One copy through the ring, in pieces that go to whichever thread is free. So a late helper delays nothing."""
+
+    def __init__(self, target: int, staging: int, source: int, size: int) -> None:
+        self._ends, self._size = (target, staging, source), size
+        self._pieces = iter(range(0, size, PIECE_BYTES))
+        self._helping: list[threading.Lock] = []
+        self._errors: list[Exception] = []
+
+    def send(self) -> None:
+        target, staging, source = self._ends
+        for first in self._pieces:
+            size = min(PIECE_BYTES, self._size - first)
+            ctypes.memmove(staging + first, source + first, size)
+            driver().cuMemcpyHtoDAsync(target + first, staging + first, size, LEGACY_STREAM)
+
+    def help(self) -> None:
+        with (busy := threading.Lock()):
+            self._helping.append(busy)
+            try:
+                self.send()
+            except Exception as error:
+                self._errors.append(error)
+
+    def finish(self) -> None:
+        deque(self._pieces, maxlen=0)  # drops those that an interrupt left
+        for busy in self._helping:
+            with busy:
+                pass
+        if self._errors:
+            raise self._errors[0]
+
+
 class Uploader:
     def __init__(self) -> None:
-        self._ring: list[tuple[int, int]] = []  # a piece's address, and the event that marks the end of its last fetch
-        self._turn = 0
-        self._copiers = min(COPIERS, os.cpu_count() or 1)
-        self._threads = 0
-        self._work: SimpleQueue[tuple[int, int, int, threading.Lock]] = SimpleQueue()
+        self._ring = 0  # its address, once there is one
+        self._head = 0
+        self._in_flight: deque[tuple[int, int, int]] = (
+            deque()
+        )  # start and end in the ring, and an event after the fetch
+        self._spare_events: list[int] = []
+        self._helpers = 0
+        self._work: SimpleQueue[_Slab] = SimpleQueue()
 
     def upload(self, target: int, source: int, nbytes: int) -> None:
         """Returns once the host bytes have been read."""
-        share = min(max(-(-nbytes // self._copiers), SMALLEST_SHARE), PIECE_BYTES)
-        for first in range(0, nbytes, share * self._copiers):
-            starts = range(first, min(first + share * self._copiers, nbytes), share)
-            self._round([(target + start, source + start, min(share, nbytes - start)) for start in starts])
-
-    def _round(self, shares: list[tuple[int, int, int]]) -> None:
-        cuda, pieces = driver(), [self._next_piece() for _ in shares]
-        copies = [(piece, source, size) for (piece, _), (_, source, size) in zip(pieces, shares, strict=True)]
-        pending = [self._delegate(*copy) for copy in copies[1:]]
-        try:
-            ctypes.memmove(*copies[0])
-            for index, ((piece, fetched), (target, _, size)) in enumerate(zip(pieces, shares, strict=True)):
-                if index:
-                    pending[0].acquire()
-                    del pending[0]
-                cuda.cuMemcpyHtoDAsync(target, piece, size, LEGACY_STREAM)
+        cuda = driver()
+        for first in range(0, nbytes, SLAB_BYTES):
+            size = min(SLAB_BYTES, nbytes - first)
+            start = self._reserve(size)
+            slab = _Slab(target + first, self._ring + start, source + first, size)
+            try:
+                for _ in range(min(size // PIECE_BYTES - 1, HELPERS)):
+                    self._call_helper(slab)
+                slab.send()
+            finally:  # even after Ctrl-C, no thread may go on reading the caller's array
+                slab.finish()
+                fetched = self._spare_events.pop() if self._spare_events else cuda.new_event()
                 cuda.cuEventRecord(fetched, LEGACY_STREAM)
-        finally:  # even after Ctrl-C, no thread may go on reading the caller's array
-            for done in pending:
-                done.acquire(timeout=1)
+                self._in_flight.append((start, start + size, fetched))
 
-    def _next_piece(self) -> tuple[int, int]:
-        if self._turn == len(self._ring):
-            piece = driver().get(ctypes.c_void_p, driver().cuMemHostAlloc, PIECE_BYTES, WRITE_COMBINED)
-            self._ring.append((piece, driver().new_event()))
-        piece, fetched = self._ring[self._turn]
-        self._turn = (self._turn + 1) % PIECES
-        if driver().cuEventQuery(fetched):
-            driver().cuEventSynchronize(fetched)
-            receipt.count(waits=1)
-        return piece, fetched
+    def _reserve(self, size: int) -> int:
+        cuda = driver()
+        self._ring = self._ring or cuda.get(ctypes.c_void_p, cuda.cuMemHostAlloc, RING_BYTES, WRITE_COMBINED)
+        start = self._head if self._head + size <= RING_BYTES else 0
+        while self._in_flight:
+            fetched = self._in_flight[0][2]
+            if cuda.cuEventQuery(fetched):
+                if not any(first < start + size and start < end for first, end, _ in self._in_flight):
+                    break
+                cuda.cuEventSynchronize(fetched)
+                receipt.count(waits=1)
+            self._spare_events.append(self._in_flight.popleft()[2])
+        self._head = start + -(-size // 256) * 256
+        return start
 
-    def _delegate(self, target: int, source: int, nbytes: int) -> threading.Lock:
-        while self._threads < self._copiers - 1:
+    def _call_helper(self, slab: _Slab) -> None:
+        if self._helpers < HELPERS:
             threading.Thread(target=self._serve, name="taichi_canny upload", daemon=True).start()
-            self._threads += 1
-        done = threading.Lock()
-        done.acquire()
-        self._work.put((target, source, nbytes, done))
-        return done
+            self._helpers += 1
+        self._work.put(slab)
 
     def _serve(self) -> None:
+        driver().cuCtxSetCurrent(driver().context)
         while True:
-            target, source, nbytes, done = self._work.get()
-            ctypes.memmove(target, source, nbytes)
-            done.release()
+            self._work.get().help()
