@@ -41,11 +41,6 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def _doctest_names(doctest_namespace):
-    doctest_namespace.update(np=np, tc=tc)
-
-
-@pytest.fixture(autouse=True)
 def _software_vulkan_kept_alive():
     """Taichi leaks a memory mapping per task on Mesa, and Linux allows 65,530. A new runtime frees them."""
     yield

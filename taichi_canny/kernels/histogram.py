@@ -21,7 +21,7 @@ UNIT_ROWS = 8
 SLICED_LEVELS = 64  # that one thread counts
 MAX_SLICED_UNITS = 2047  # for one reader, whose counts have 16 bits
 NEIGHBOURS = 32  # threads that run in step
-COPIES_PER_ITEM = 64
+COPIES_PER_ITEM = 384  # many, because the atomics that end each item queue at a few cache lines
 
 
 @ti.func
@@ -185,7 +185,7 @@ def shared_pass(src: Static, src_at: Static, state: Static, size: Static, count:
 def merge_pass(state: Static, size: Static, count: Static, way: Static, census: Static, grid: Static):
     """Add up the copies. Sliced ones lie a word of every copy after another, and the others one after another."""
     packed = ti.static(2 if way == "sliced" else 1)
-    words, at_once = ti.static(census.levels // packed, 1 if way == "private" else 16)
+    words, at_once = ti.static(census.levels // packed, 1 if way == "private" else 32)
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):
         slices = ceil_divide(count.copies, COPIES_PER_ITEM)

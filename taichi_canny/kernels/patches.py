@@ -3,12 +3,11 @@
 import taichi as ti
 
 from taichi_canny.kernels.gradient import (
+    blur_across,
     descend,
     empty_gradient,
     empty_history,
     keep_strongest,
-    pair_sums,
-    replicate_border,
 )
 from taichi_canny.kernels.lanes import columns_inside
 from taichi_canny.kernels.words import Static, frame_start, read_samples
@@ -35,11 +34,9 @@ def gradient_row(
     start, left, inside, histories = ti.static(patch)
     row = start + ti.max(ti.min(y + radius, size.height - 1), 0) * src_at.row
     pixels = read_samples(src, row, src_at.plane, size.width, left, inside.n, samples, maths.strip - maths.span)
+    at_border = (left < 0) | (left + inside.n + maths.strip - maths.span > size.width)
     gradient = empty_gradient(inside.n - 2 * radius, maths)
     for channel in ti.static(range(samples.channels)):
-        replicate_border(pixels[channel], inside, radius + anchor)
-        if ti.static(maths.lanes == 2):
-            pixels[channel] &= 0x00FF00FF
-        dx, dy = descend(histories[channel], pair_sums(pixels[channel], maths.aperture - 2), maths)
-        keep_strongest(gradient, dx, dy, channel, maths)
+        blurred = blur_across(pixels[channel], inside, radius + anchor, at_border, maths)
+        keep_strongest(gradient, *descend(histories[channel], blurred, maths), channel, maths)
     return gradient

@@ -7,11 +7,11 @@ import taichi as ti
 
 from taichi_canny.kernels.forest import count_tiles, flag_pass, plant, union_pass
 from taichi_canny.kernels.gradient import (
+    blur_across,
     descend,
     empty_gradient,
     empty_history,
     keep_strongest,
-    pair_sums,
     replicate_border,
     signed_gradient,
 )
@@ -67,9 +67,10 @@ def horizontal_pass(
                 for channel in ti.static(range(samples.channels)):
                     if x == 0:
                         replicate_border(pixels[channel], inside, radius)
-                    else:  # the last strip may start just past the image
-                        replicate_border(pixels[channel], inside, radius - 1)
-                    blurred = pair_sums(pixels[channel], maths.aperture - 2)
+                    # The last strip may start just past the image.
+                    blurred = blur_across(
+                        pixels[channel], inside, radius - 1, (x > 0) & (x + inside.n > size.width), maths
+                    )
                     target = (frame * samples.channels + channel) * plane + y * pitch
                     write_samples(state, target, size.width + 1, x, blurred, 2 * samples.depth)
             item += step

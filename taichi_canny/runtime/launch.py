@@ -127,7 +127,9 @@ class Launcher:
                 variant.append((value.dtype.to_string(), len(value.shape), value.element_shape))
                 self._fixed.append(((position,), value.arr))
             elif isinstance(kind, ti.types.ndarray):
-                dtype = np.dtype(value.dtype if kind.dtype is None else to_numpy_type(kind.dtype))
+                dtype = np.dtype(
+                    to_numpy_type(kind.dtype) if kind.dtype is not None else arguments[parameter.name].dtype
+                )
                 self._examples.append(np.zeros(1, dtype))
                 variant.append(dtype)
                 self._bind_array((position,), value, dtype.itemsize)
