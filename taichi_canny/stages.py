@@ -56,8 +56,8 @@ def suppress(
 ) -> Any:
     """Label the pixels whose magnitude peaks along their gradient: 0 none, 1 weak, 2 strong, as uint8.
 
-    `dx` and `dy` are both int16, or both int32 (where -2^31 counts as -2^31 + 1). Thresholds and `mask` mean what they do in `canny`, and `aperture`
-    only tells how the gradients were scaled.
+    `dx` and `dy` are both int16, or both int32 (where -2^31 counts as -2^31 + 1). Thresholds and `mask` mean what
+    they do in `canny`, and `aperture` only tells how the gradients were scaled.
 
     >>> dx = np.array([[0, 300, 0, 150, 0]], np.int16)
     >>> suppress(dx, dx * 0, 100, 200)

@@ -67,7 +67,7 @@ with launch._our_options(session.device.owner):
 def tool(name):
     if not shutil.which(name) and not os.environ.get("CI"):
         pytest.skip(f"{name} is not installed")
-    return lambda *arguments: subprocess.run([name, *arguments], capture_output=True, text=True, check=True).stdout
+    return lambda *arguments: subprocess.run([name, *arguments], stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 @pytest.fixture(scope="module")

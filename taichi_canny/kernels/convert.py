@@ -53,7 +53,7 @@ def round_half_even(value):
     """For float32s that are not negative. `ti.round` breaks ties differently on each backend."""
     whole = ti.cast(value, ti.i32)
     rest = value - ti.cast(whole, ti.f32)
-    return whole + ti.select((rest > 0.5) | ((rest == 0.5) & ((whole & 1) == 1)), 1, 0)
+    return whole + ti.select(rest == 0.5, whole & 1, ti.select(rest > 0.5, 1, 0))
 
 
 @ti.func
@@ -105,7 +105,7 @@ def convert(
         together = ti.min(words, neighbours)
         stretches = ceil_divide(words, together * item_words)
         # Runs that share their source, as an interleaved image's planes do, advance together and find it cached.
-        woven = ti.select((extent.d <= 4) & (ti.abs(src_at.d) < ti.abs(src_at.along)), extent.d, 1)
+        woven = ti.select(extent.d <= 4 and ti.abs(src_at.d) < ti.abs(src_at.along), extent.d, 1)
         item, stop, step = share(worker, extent.a * extent.b * extent.c * extent.d * stretches * together, grid)
         while item < stop:
             run, lane = divide(item, together) if ti.static(neighbours > 1) else (item, 0)

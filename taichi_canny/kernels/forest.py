@@ -61,7 +61,7 @@ def reaches_strong(state: Static, start):
     At each step the key's parent becomes its grandparent. All keys do so at once, which halves every path.
     """
     key, parent = start, state[slot(start)]
-    while (parent != key) & (parent != 0):
+    while parent != key and parent != 0:
         key, parent = parent, state[slot(parent)]
         state[slot(start)] = parent  # no atomic is needed: any ancestor is a right parent
     return parent == 0

@@ -64,7 +64,7 @@ def canny(
                 top, x, start = band_index * band, 8 * strip, frame_start(src_at, size, frame)
                 low, high = frame_thresholds(thresholds, table, frame, per_frame, maths)
                 inside = columns_inside(x - margin, width, maths.span + 2 * margin, maths)
-                at_border = (x == 0) | (x + 8 + margin > width)
+                at_border = x == 0 or x + 8 + margin > width
                 histories = [empty_history(columns + 1, maths) for _ in ti.static(range(samples.channels))]
                 window = empty_window(maths)
                 candidates, strong = ti.u32(0), ti.u32(0)
@@ -92,7 +92,7 @@ def canny(
                             if peaks:
                                 peaks &= mask_bits(mask, mask_at, size, frame, y, x, maths)
                         candidates, strong = (candidates >> 8) | (peaks << 24), (strong >> 8) | (above_high << 24)
-                        if (y >= top) & ((y & 3) == 3):
+                        if y >= top and y & 3 == 3:
                             tile = (frame * down + (y >> 2)) * across + strip
                             plant(state, tile, tiles, candidates, strong & candidates)
                 item += step

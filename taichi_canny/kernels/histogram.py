@@ -31,7 +31,7 @@ def read_levels(src: Static, src_at: Static, size: Static, count: Static, frame,
     top, pitch, words = UNIT_ROWS * band, src_at.row, ti.Vector.zero(ti.u32, UNIT_ROWS)
     first = frame_start(src_at, size, frame) + plane * src_at.plane + top * pitch
     beyond = ti.max(4 * column + 4 - count.row_bytes, 0)
-    if (((first | pitch) & 3) | beyond == 0) & (top + UNIT_ROWS <= size.height):
+    if ((first | pitch) & 3) | beyond == 0 and top + UNIT_ROWS <= size.height:
         words = ti.Vector([src[(first >> 2) + column + k * (pitch >> 2)] for k in ti.static(range(UNIT_ROWS))])
     else:
         for k in ti.static(range(UNIT_ROWS)):

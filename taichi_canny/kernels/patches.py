@@ -34,7 +34,7 @@ def gradient_row(
     start, left, inside, histories = ti.static(patch)
     row = start + ti.max(ti.min(y + radius, size.height - 1), 0) * src_at.row
     pixels = read_samples(src, row, src_at.plane, size.width, left, inside.n, samples, maths.strip - maths.span)
-    at_border = (left < 0) | (left + inside.n + maths.strip - maths.span > size.width)
+    at_border = left < 0 or left + inside.n + maths.strip - maths.span > size.width
     gradient = empty_gradient(inside.n - 2 * radius, maths)
     for channel in ti.static(range(samples.channels)):
         blurred = blur_across(pixels[channel], inside, radius + anchor, at_border, maths)

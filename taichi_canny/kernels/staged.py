@@ -69,7 +69,7 @@ def horizontal_pass(
                         replicate_border(pixels[channel], inside, radius)
                     # The last strip may start just past the image.
                     blurred = blur_across(
-                        pixels[channel], inside, radius - 1, (x > 0) & (x + inside.n > size.width), maths
+                        pixels[channel], inside, radius - 1, x > 0 and x + inside.n > size.width, maths
                     )
                     target = (frame * samples.channels + channel) * plane + y * pitch
                     write_samples(state, target, size.width + 1, x, blurred, 2 * samples.depth)

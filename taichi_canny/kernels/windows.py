@@ -96,10 +96,10 @@ def mirror_border(words: Static, src: Static, row, width, x, window: Static):
     """`mend_border` for a strip at byte `x`. The usual two cases are quick, since a whole warp waits for them."""
     reach, span = ti.static(window.size // 2 * window.step, window.span)
     length = width * window.step
-    if (x < reach) | (x + span + reach > length):
-        if (x == 0) & (span + reach <= length):
+    if x < reach or x + span + reach > length:
+        if x == 0 and span + reach <= length:
             mirror_at(words, reach, -1, window)
-        elif (x + span == length) & (x >= reach):
+        elif x + span == length and x >= reach:
             mirror_at(words, reach + span - window.step, 1, window)
         else:
             mend_border(words, src, row, width, x - reach, ti.min(x + span, length) + reach, window)
@@ -109,7 +109,7 @@ def mirror_border(words: Static, src: Static, row, width, x, window: Static):
 def bytes_inside(first, length, count: Static):
     """Masks for `count` words from byte `first` of a row, which keep the bytes that lie inside it."""
     places = first + ti.Vector(ti.static(list(range(4 * count))))
-    return join_bytes(ti.select((places >= 0) & (places < length), 255, 0))
+    return join_bytes(ti.select(ti.cast(places, ti.u32) < ti.u32(length), 255, 0))
 
 
 @ti.func
