@@ -162,7 +162,8 @@ def test_publishing_refuses_nothing_two_machines_and_a_readme_without_markers(ch
     assert not list((checkout / "docs").iterdir())
 
 
-def test_pytest_benchmarks_writes_both_reports(tmp_path):
+def test_pytest_benchmarks_writes_both_reports(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which turns pytest-benchmark off
     ours, theirs = tmp_path / "report.json", tmp_path / "pytest-benchmark.json"
     case = "canny-numpy-64x64-photo"
     python("-m", "pytest", "benchmarks", "-k", case, f"--report={ours}", f"--benchmark-json={theirs}")

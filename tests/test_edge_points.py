@@ -161,9 +161,8 @@ def test_points_are_of_the_images_kind(rng, kind):
         for levels, value_range in ((frames, None), (as_floats(frames, np.float16), (0, 1))):
             image = make(kind, levels, "BCHW")
             points = tc.edge_points(image, 300, 700, layout="BCHW", value_range=value_range)
-            assert {(type(field), getattr(field, "device", None)) for field in points} == {
-                (type(image), getattr(image, "device", None))
-            }
+            for field in points:
+                assert (type(field), getattr(field, "device", None)) == (type(image), getattr(image, "device", None))
             check(points, [definition(frame[0], 300, 700) for frame in frames])
 
 
