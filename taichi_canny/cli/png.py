@@ -22,36 +22,22 @@ _END = _chunk(b"IEND")
 def encode(pixels: np.ndarray, record: str) -> bytes:
     """Encode HW edges (0 or 255), or HW3 uint8 RGB.
 
-    Pillow's encoder tries five filters on every row, and takes twice as long as decoding the photo did. Edges need
-    no filter, and are stored in 2 bits a pixel: readers expand that to 0 and 255, where 1 bit would give booleans.
+    Pillow's encoder tries five filters on every row, and takes twice as long as decoding the photo did; edges need
+    none. Fewer bits a pixel would be faster still, but Pillow reads 1 bit as booleans, and matplotlib 2 bits as 85.0.
     """
     height, width = pixels.shape[:2]
-    if pixels.ndim == 2:
-        bits, colour, strategy, rows = 2, _GRAY, zlib.Z_RLE, _four_to_a_byte(pixels)
-    else:
-        bits, colour, strategy, rows = 8, _RGB, zlib.Z_DEFAULT_STRATEGY, pixels.reshape(height, -1)
-    scanlines = np.zeros((height, 1 + rows.shape[1]), np.uint8)  # each begins with its filter: 0, none
-    scanlines[:, 1:] = rows
-    compressor = zlib.compressobj(1, strategy=strategy)
+    colour = _GRAY if pixels.ndim == 2 else _RGB
+    scanlines = np.zeros((height, 1 + pixels[0].size), np.uint8)  # each begins with its filter: 0, none
+    scanlines[:, 1:] = pixels.reshape(height, -1)
     return b"".join(
         [
             _SIGNATURE,
-            _chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, bits, colour, 0, 0, 0)),
+            _chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, colour, 0, 0, 0)),
             _chunk(b"tEXt", _KEYWORD + record.encode("ascii")),
-            _chunk(b"IDAT", compressor.compress(scanlines.data) + compressor.flush()),
+            _chunk(b"IDAT", zlib.compress(scanlines.data, 1)),
             _END,
         ]
     )
-
-
-def _four_to_a_byte(edges: np.ndarray) -> np.ndarray:
-    if spare := -edges.shape[1] % 4:
-        edges = np.pad(edges, ((0, 0), (0, spare)))
-    # The product gathers the low two bits of each byte in the top byte, with the first pixel highest.
-    words = np.ascontiguousarray(edges).view("<u4") & np.uint32(0x03030303)
-    words *= np.uint32(0x40100401)
-    words >>= 24
-    return words
 
 
 def read_record(path: Path) -> str:

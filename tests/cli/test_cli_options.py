@@ -59,6 +59,11 @@ def test_preview_shows_what_canny_saw_beside_its_edges(convert):
     assert_holds(convert(gray.astype(np.uint16) * 257, "--preview"), np.dstack([np.hstack([gray, canny(gray)])] * 3))
 
 
+def test_matplotlib_reads_an_edge_as_white(convert):
+    imread = pytest.importorskip("matplotlib.image").imread
+    assert_array_equal(imread(convert(step(0, 255))), COLUMN_7 / 255)
+
+
 def test_three_channels(convert):
     assert_holds(convert(RGB, "--channels", 3), np.dstack([canny(RGB)] * 3))
 
