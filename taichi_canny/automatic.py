@@ -109,7 +109,7 @@ def _readers_and_copies(way: str, grid: Grid, frames: int, units: int, bins: int
 def _to_picture_scale(view: View) -> steps.Step:
     """Undo the factor that `canny` gives a 16-bit picture's thresholds, without changing their floors."""
 
-    def step(slots: Sequence[Any], numbers: Sequence[int]) -> None:
+    def step(slots: Sequence[Any], numbers: int) -> None:
         value, gain = steps.as_numpy(view, slots), criteria.SIXTEEN_BIT_PICTURE
         floor, scaled = math.floor(value.item()), np.float32(value.item() / gain)
         if math.floor(float(scaled) * gain) != floor:

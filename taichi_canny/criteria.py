@@ -67,16 +67,14 @@ def _check(low: Any, high: Any, float_dtype: str | None) -> None:
             )
 
 
-def _check_arrays(float_dtype: str | None, low: Any, high: Any) -> tuple[int, ...]:
+def _check_arrays(float_dtype: str | None, low: Any, high: Any) -> int:
     _check(low, high, float_dtype)
-    return ()
+    return 0
 
 
 @functools.lru_cache(maxsize=1024)
-def _integers(
-    aperture: int, l2: bool, wide: bool, gain: int, float_dtype: str | None, *given: float
-) -> tuple[int, ...]:
-    """The words of a `Thresholds`."""
+def _integers(aperture: int, l2: bool, wide: bool, gain: int, float_dtype: str | None, *given: float) -> int:
+    """A `Thresholds`, as `Late` takes it."""
     pair = [_as_float(value) for value in given]
     if not all(value >= 1 for value in pair):
         _check(pair[0], pair[1], float_dtype)
@@ -88,7 +86,8 @@ def _integers(
             converted.append(min(math.floor(value * value), 2**64 - 1))
         else:
             converted.append(math.floor(min(value, 2**32 - 1 if wide else 2**31 - 1)))
-    return *(value & 0xFFFFFFFF for value in converted), *(value >> 32 for value in converted)
+    words = [value & 0xFFFFFFFF for value in converted] + [value >> 32 for value in converted]
+    return sum(word << 32 * place for place, word in enumerate(words))
 
 
 @dataclass(frozen=True)
@@ -129,8 +128,7 @@ class Criteria:
             given = {"first": first, "second": second, "size": first, "types": types, "maths": maths}
             job.launch(tabulate, {"thresholds": table.nbytes}, [table], table=table, **given)
         else:
-            members = ("low", "high", "low_upper", "high_upper")[: 2 * self.maths.words]
-            arguments["thresholds"] = {name: Late(position) for position, name in enumerate(members)}
+            arguments["thresholds"] = Late(2 * self.maths.words)
         return arguments
 
 

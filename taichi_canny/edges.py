@@ -105,9 +105,11 @@ def band_rows(job: Job, part: Frames, strip: int) -> int:
 
 def destination(job: Job, dst: View) -> dict[str, Any]:
     """The output pass's arguments, for the widest stores that the rows allow."""
+    from taichi_canny.kernels.output import PAIRS, RAGGED, WORDS
+
     if job.plan.takes_wide_stores(dst):
-        return {"dst_pairs": dst, "unit": 8}
-    return {"dst_words": dst, "unit": 4} if is_tidy(dst) else {"dst": dst, "unit": 1}
+        return {"dst_pairs": dst, "stores": PAIRS}
+    return {"dst_words": dst, "stores": WORDS} if is_tidy(dst) else {"dst": dst, "stores": RAGGED}
 
 
 def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str, Any], dst: View | None) -> View:

@@ -52,7 +52,8 @@ def hard_values(dtype):
 def assert_converted_as_numbers(first, second, aperture, l2, wide):
     table = _table.run((first, second), (aperture, l2, wide))[0]
     pairs = zip(first.astype(np.float64).tolist(), second.astype(np.float64).tolist(), strict=True)
-    expected = np.array([criteria._integers(aperture, l2, wide, 1, None, *pair) for pair in pairs], np.uint32)
+    numbers = [criteria._integers(aperture, l2, wide, 1, None, *pair) for pair in pairs]
+    expected = np.array([np.frombuffer(number.to_bytes(16, "little"), "<u4") for number in numbers])
     # No magnitude comes near 2^53, above which float64 skips whole numbers.
     table, expected = (np.minimum(words[:, :2] + words[:, 2:] * 2.0**32, 2**53) for words in (table, expected))
     wrong = (table != expected).any(axis=1)

@@ -21,7 +21,7 @@ class Effort:
     most_inputs: int
 
 
-THOROUGH = Effort(rounds=7, burst_seconds=0.016, slow_seconds=0.25, most_inputs=256)
+THOROUGH = Effort(rounds=7, burst_seconds=0.032, slow_seconds=0.25, most_inputs=256)
 QUICK = Effort(rounds=5, burst_seconds=0.006, slow_seconds=0.08, most_inputs=48)
 
 _MOST_SINGLE_CALLS = 15

@@ -36,7 +36,7 @@ def canny(
     dst_words: Words,
     dst_pairs: Pairs,
     dst_at: Rows,
-    unit: ti.i32,
+    stores: ti.i32,
     state: Words,
     size: Size,
     band: ti.i32,  # rows per thread, a multiple of 4
@@ -101,4 +101,4 @@ def canny(
     if ti.static("flag" in passes):
         flag_pass(state, size, grid)
     if ti.static("output" in passes):
-        output_pass(state, (dst, dst_words, dst_pairs), dst_at, unit, size, False, grid)
+        output_pass(state, (dst, dst_words, dst_pairs), dst_at, stores, size, False, grid)

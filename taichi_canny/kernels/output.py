@@ -1,6 +1,6 @@
 """The last pass of both schedules: from bit tiles to bytes of 0 or 255.
 
-The destination comes as one of three arrays, by the `unit` that its rows start and end on. The choice is made at run
+The destination comes as one of three arrays, by the widest `stores` that its rows allow. The choice is made at run
 time, so that a new width compiles nothing. They are separate so that Vulkan and Metal can see that whole words are
 only written, and do not upload a host destination first.
 """
@@ -9,6 +9,8 @@ import taichi as ti
 
 from taichi_canny.kernels.forest import count_tiles, edges_of
 from taichi_canny.kernels.words import Static, bits_to_bytes, frame_start, locate, share, write_clipped
+
+PAIRS, WORDS, RAGGED = range(3)
 
 
 @ti.func
@@ -24,7 +26,9 @@ def write_ragged(dst: Static, first_row, pitch, rows, width, x, edges, before):
 
 
 @ti.func
-def output_pass(state: Static, targets: Static, at: Static, unit: Static, size: Static, flagged: Static, grid: Static):
+def output_pass(
+    state: Static, targets: Static, at: Static, stores: Static, size: Static, flagged: Static, grid: Static
+):
     """Write the edges. Unless the flag pass has run, it is done on the way."""
     ragged, words, pairs = ti.static(targets)
     ti.loop_config(block_dim=grid.block)
@@ -36,13 +40,13 @@ def output_pass(state: Static, targets: Static, at: Static, unit: Static, size: 
             frame, tile_row, column = locate(tile, down, across)
             x, rows, pitch = 8 * column, ti.min(4, size.height - 4 * tile_row), at.row
             start = frame_start(at, size, frame) + 4 * tile_row * pitch
-            if unit == 1:
+            if stores == RAGGED:
                 before = ti.u32(0)
                 if column > 0:
                     before = state[tile - 1] if ti.static(flagged) else edges_of(state, tile - 1, tiles)
                 write_ragged(ragged, start, pitch, rows, size.width, x, edges, before)
             else:
-                wide, both = unit == 8, x + 4 < size.width
+                wide, both = stores == PAIRS, x + 4 < size.width
                 for y in ti.static(range(4)):
                     if y < rows:
                         index = (start + y * pitch + x) >> 2

@@ -147,7 +147,7 @@ def stages(
     dst_words: Words,
     dst_pairs: Pairs,
     dst_at: Rows,
-    unit: ti.i32,
+    stores: ti.i32,
     state: Words,
     size: Size,
     thresholds: Thresholds,
@@ -204,4 +204,4 @@ def stages(
     if ti.static("flag" in passes):
         flag_pass(state, size, grid)
     if ti.static("output" in passes):
-        output_pass(state, (dst, dst_words, dst_pairs), dst_at, unit, size, True, grid)
+        output_pass(state, (dst, dst_words, dst_pairs), dst_at, stores, size, True, grid)

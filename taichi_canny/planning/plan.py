@@ -26,7 +26,7 @@ class Plan:
         self.device, self.label = device, label
         self.spare_slots: list[Any] = []  # those after the operands'
         self.results: list[tuple[int, Kind | None, Spec]] = []  # without a kind, the slot is an `out`
-        self.convert_numbers: Callable[..., Sequence[int]] | None = None
+        self.convert_numbers: Callable[..., int] | None = None
         self.uploaded_bytes = self.downloaded_bytes = 0
         self.borrows = False  # whether the operands must be kept alive until the work ends
         self.steps: list[Step | Launch | ContainerCopy] = []
@@ -139,7 +139,7 @@ class Plan:
         self._host_scratch = list(self._scratch[Place.HOST].items())
         self.passes = sum(len(step.passes) for step in self.steps if isinstance(step, Launch | ContainerCopy))
 
-    def execute(self, slots: list[Any], numbers: Sequence[int], into: receipt.Receipt | None) -> None:
+    def execute(self, slots: list[Any], numbers: int, into: receipt.Receipt | None) -> None:
         pool, taken, held = self.device.pool, [], []
         if self._unsent_tables:
             self._send_tables(slots)
@@ -161,7 +161,7 @@ class Plan:
         finally:
             pool.returned.extend(taken[::-1])
 
-    def _record(self, slots: list[Any], numbers: Sequence[int], into: receipt.Receipt) -> None:
+    def _record(self, slots: list[Any], numbers: int, into: receipt.Receipt) -> None:
         for step in self.steps:
             if isinstance(step, Launch | ContainerCopy):
                 step.record(slots, numbers, into)

@@ -15,11 +15,11 @@ from taichi_canny.runtime import containers, receipt
 from taichi_canny.runtime.device import Device, GraphicsDevice
 from taichi_canny.runtime.launch import Launcher, Memory
 
-Step = Callable[[Sequence[Any], Sequence[int]], None]
+Step = Callable[[Sequence[Any], int], None]
 
 
 def _launch_and_account(
-    launcher: Launcher, device: Device, host_bytes: tuple[int, int], slots: Sequence[Any], numbers: Sequence[int]
+    launcher: Launcher, device: Device, host_bytes: tuple[int, int], slots: Sequence[Any], numbers: int
 ) -> None:
     launcher(slots, numbers)
     device.launched(*host_bytes)
@@ -46,7 +46,7 @@ class Launch:
         if isinstance(device, GraphicsDevice):  # not a method, whose cycle would keep a caller's container alive
             self.run = functools.partial(_launch_and_account, self._launcher, device, host_bytes)
 
-    def record(self, slots: Sequence[Any], numbers: Sequence[int], into: receipt.Receipt) -> None:
+    def record(self, slots: Sequence[Any], numbers: int, into: receipt.Receipt) -> None:
         """Launch and time the passes one by one."""
         for name, nbytes in self.passes.items():
             launcher = self._launcher
@@ -75,10 +75,10 @@ class ContainerCopy:
     def passes(self) -> Mapping[str, int]:
         return {"copy": self.container.nbytes}
 
-    def run(self, slots: Sequence[Any], numbers: Sequence[int]) -> None:
+    def run(self, slots: Sequence[Any], numbers: int) -> None:
         self._launch(slots).run(slots, numbers)
 
-    def record(self, slots: Sequence[Any], numbers: Sequence[int], into: receipt.Receipt) -> None:
+    def record(self, slots: Sequence[Any], numbers: int, into: receipt.Receipt) -> None:
         self._launch(slots).record(slots, numbers, into)
 
     def _launch(self, slots: Sequence[Any]) -> Launch:
@@ -105,7 +105,7 @@ def as_numpy(view: View, slots: Sequence[Any]) -> np.ndarray:
 def host_copy(source: View, target: View, table: np.ndarray | None = None) -> Step:
     """Copy with NumPy, narrowing float64 to float32, or through a table of 256 values."""
 
-    def step(slots: Sequence[Any], numbers: Sequence[int]) -> None:
+    def step(slots: Sequence[Any], numbers: int) -> None:
         values = as_numpy(source, slots)
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             as_numpy(target, slots)[...] = values if table is None else table[values]
@@ -117,7 +117,7 @@ def transfer(move: Callable[[int, int, int], None], source: View, target: View) 
     """Move the bytes that a view spans to another with the same strides."""
     source_start, target_start, nbytes = source.bounds[0], target.bounds[0], source.span
 
-    def step(slots: Sequence[Any], numbers: Sequence[int]) -> None:
+    def step(slots: Sequence[Any], numbers: int) -> None:
         move(slots[target.slot] + target_start, slots[source.slot] + source_start, nbytes)
 
     return step

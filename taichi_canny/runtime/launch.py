@@ -19,9 +19,9 @@ class Memory(NamedTuple):
 
 
 class Late(NamedTuple):
-    """An unsigned scalar argument that comes with each call, at this position of its numbers."""
+    """A record whose first `members` come with each call, as the 32-bit digits of one number, lowest first."""
 
-    position: int
+    members: int
 
 
 @contextlib.contextmanager
@@ -94,19 +94,19 @@ def _compile(device: Device, kernel: Any, examples: list[Any]) -> tuple[Any, Any
 class Launcher:
     """A kernel with its arguments worked out, so that a call only fills in addresses. It compiles on first use.
 
-    `arguments` maps parameter names to a `Memory`, a `ti.ndarray`, a number, a `Late`, a mapping of a record's
+    `arguments` maps parameter names to a `Memory`, a `ti.ndarray`, an integer, a `Late`, a mapping of a record's
     members, or a template's value. Numbers left out are 0, and arrays left out must not be used.
     """
 
     def __init__(self, device: Device, kernel: Any, arguments: Mapping[str, Any]) -> None:
         import taichi as ti
-        from taichi._lib import core
         from taichi.lang.util import to_numpy_type
 
+        from taichi_canny.runtime.records import Record, bits_of
+
         self._device, self._kernel = device, kernel
-        self._context = core.KernelLaunchContext
         self._examples: list[Any] = []
-        self._scalars: list[tuple[Any, tuple[int, ...], float]] = []
+        self._scalars: list[tuple[tuple[int, ...], int]] = []
         self._late: list[tuple[tuple[int, ...], int]] = []
         self._pointers: list[tuple[tuple[int], int, int, int, tuple[int, ...]]] = []
         self._ndarrays: list[tuple[tuple[int], int]] = []
@@ -133,13 +133,12 @@ class Launcher:
                 self._examples.append(np.zeros(1, dtype))
                 variant.append(dtype)
                 self._bind_array((position,), value, dtype.itemsize)
-            elif hasattr(kind, "members"):
+            elif isinstance(kind, Record):
                 self._examples.append(None)
-                for index, (name, member) in enumerate(kind.members.items()):
-                    self._bind_scalar((position, index), member, (value or {}).get(name))
+                self._bind_record(position, kind, value or {})
             else:
                 self._examples.append(None)
-                self._bind_scalar((position,), kind, value)
+                self._scalars += [((position,), bits_of(kind, value))] if value else []
             position += 1
         self._variant = tuple(variant)
 
@@ -155,18 +154,18 @@ class Launcher:
             shape = (memory.nbytes // itemsize,) if checked else ()
             self._pointers.append((path, memory.slot, memory.start, memory.nbytes, shape))
 
-    def _bind_scalar(self, path: tuple[int, ...], kind: Any, value: Any) -> None:
-        if isinstance(value, Late):
-            self._late.append((path, value.position))
-        elif value:  # a new context's arguments are all 0
-            setter, lowest, highest = {
-                "i32": (self._context.set_struct_arg_int, -(2**31), 2**31 - 1),
-                "u32": (self._context.set_struct_arg_uint, 0, 2**32 - 1),
-                "f32": (self._context.set_struct_arg_float, -np.inf, np.inf),
-            }[kind.to_string()]
-            if not lowest <= value <= highest:  # Taichi would wrap it
-                raise ValueError(f"The image is too large: {value:,} does not fit a 32-bit index.")
-            self._scalars.append((setter, path, value))
+    def _bind_record(self, position: int, record: Any, values: Mapping[str, Any] | Late) -> None:
+        from taichi_canny.runtime.records import bits_of
+
+        if isinstance(values, Late):
+            words = -(-values.members // record.per_word)
+            self._late = [((position, index), 32 * record.per_word * index) for index in range(words)]
+            self._word_mask = 2 ** (32 * record.per_word) - 1
+            return
+        for index, names in enumerate(record.words):
+            bits = sum(bits_of(record.fields[name], values.get(name) or 0) << 32 * k for k, name in enumerate(names))
+            if bits:  # a new context's arguments are all 0
+                self._scalars.append(((position, index), bits))
 
     def prepare(self) -> tuple[Any, Any]:
         kernels = self._device.kernels
@@ -182,7 +181,7 @@ class Launcher:
             self._device.owner.prog.launch_kernel(compiled, traced.make_launch_context())
             self._device.loaded.add(compiled)
 
-    def __call__(self, slots: Sequence[Any], numbers: Sequence[int]) -> None:
+    def __call__(self, slots: Sequence[Any], numbers: int) -> None:
         traced, compiled = self._compiled or self.prepare()
         context = traced.make_launch_context()  # a context cannot be launched twice
         for path, slot, start, nbytes, shape in self._pointers:
@@ -191,8 +190,9 @@ class Launcher:
             context.set_arg_ndarray(path, slots[slot])
         for path, array in self._fixed:
             context.set_arg_ndarray(path, array)
-        for setter, where, value in self._scalars:
-            setter(context, where, value)
-        for where, position in self._late:
-            context.set_struct_arg_uint(where, numbers[position])
+        set_bits = context.set_struct_arg_uint
+        for where, bits in self._scalars:
+            set_bits(where, bits)
+        for where, shift in self._late:
+            set_bits(where, numbers >> shift & self._word_mask)
         self._device.owner.prog.launch_kernel(compiled, context)
