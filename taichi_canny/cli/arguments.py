@@ -78,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs=2,
         type=_number,
         metavar=("BLACK", "WHITE"),
-        help="for gray files of more than 8 bits; 0 4095 suits 12-bit data",
+        help="for files of more than 8 bits; 0 4095 suits 12-bit data",
     )
     add("--resize", type=_resize, metavar="WxH|SIDE", help="to this size, or to this short side")
     add("--blur", type=_blur, metavar="SIZE[,SIGMA]", help="Gaussian blur; SIZE is odd")

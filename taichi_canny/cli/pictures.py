@@ -4,14 +4,19 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
-from taichi_canny.cli import formats
+from taichi_canny.cli import formats, tiff
 from taichi_canny.cli.errors import FileError, cause_of
+from taichi_canny.cli.raw_modes import select_low_bytes
+from taichi_canny.cli.truncation import refuse_if_cut_short
 from taichi_canny.interop.pillow import as_shown, has_fixed_range, stored_bits
 
 MAX_PIXELS = 500_000_000  # its RGB samples can still be indexed with 32 bits
@@ -21,8 +26,7 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 # In other formats, further frames are layers, depth maps or previews of the first.
-_PAGED_FORMATS = ("TIFF", "GIF", "PNG", "WEBP", "AVIF")
-_TIFF_THUMBNAIL_OR_MASK = 0b101
+_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
 _EXIF_TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -38,7 +42,7 @@ _EXIF_TURNS = {
 class Batch:
     """Pictures of one size, upright."""
 
-    pixels: np.ndarray  # BHWC, with 1 or 3 channels; uint8, or uint16 for deep gray
+    pixels: np.ndarray  # BHWC, with 1 or 3 channels; uint8, or uint16 for deep pictures
     white: int = 255  # black is always 0
 
     def eight_bit(self) -> np.ndarray:
@@ -67,8 +71,12 @@ class PictureFile:
     """The pages of an open picture file, decoded on demand."""
 
     def __init__(self, file: BinaryIO) -> None:
+        self._file = file
         with _decoding():
             self.image = _open(file)
+            check_size(*self.image.size)
+            if self.image.format in ("GIF", "TIFF"):
+                refuse_if_cut_short(file)
             if self.image.format == "PNG":
                 # Decoding ignores the checksums, and would turn a damaged byte into wrong pixels.
                 self.image.verify()
@@ -76,23 +84,42 @@ class PictureFile:
             self.pages = self._find_pages()
 
     def _find_pages(self) -> list[int]:
-        if self.image.format not in _PAGED_FORMATS:
-            return [self.image.tell()]
-        frames = list(range(getattr(self.image, "n_frames", 1)))
-        if self.image.format == "TIFF":
-            return [frame for frame in frames if self._is_tiff_page(frame)] or frames
-        return frames
-
-    def _is_tiff_page(self, frame: int) -> bool:
-        self.image.seek(frame)
-        return not self.image.getexif().get(ExifTags.Base.NewSubfileType, 0) & _TIFF_THUMBNAIL_OR_MASK
+        if isinstance(self.image, TiffImageFile):
+            return tiff.pages(self.image)
+        if self.image.format in _ANIMATED_FORMATS:
+            return list(range(getattr(self.image, "n_frames", 1)))
+        return [self.image.tell()]
 
     def read(self, page: int, value_range: tuple[float, float] | None) -> Batch:
         with _decoding():
-            self.image.seek(page)
+            _turn_to(self.image, page)
             check_size(*self.image.size)
-            pixels, white = levels(self.image, value_range)
+            is_narrowed = stored_bits(self.image) == 16 and not self.image.mode.startswith("I")
+            if is_narrowed and value_range and value_range != (0, 65535):
+                pixels, white = _windowed(self._deep_colour(page), *value_range)
+            elif isinstance(self.image, TiffImageFile):
+                pixels, white = _tiff_levels(self.image, value_range)
+            else:
+                pixels, white = levels(self.image, value_range)
         return upright(pixels, white, self._exif_turn())
+
+    def _deep_colour(self, page: int) -> np.ndarray:
+        """All 16 bits, by decoding the page once for each byte."""
+        image = self.image
+        if isinstance(image, TiffImageFile):
+            has_low_bytes = not (image.use_load_libtiff and tiff.has_separate_planes(image))
+        else:
+            has_low_bytes = image.format == "PNG" and len(self.pages) == 1
+        if not has_low_bytes or image.mode != "RGB" or image.has_transparency_data:
+            raise FileError("--value-range cannot apply to this kind of 16-bit colour; save it as an opaque RGB PNG")
+        high = np.asarray(image).astype(np.uint16)
+        _turn_to(self._second_image, page)
+        select_low_bytes(self._second_image)
+        return high << 8 | np.asarray(self._second_image)
+
+    @cached_property
+    def _second_image(self) -> ImageFile:
+        return _open(self._file)
 
     def _exif_turn(self) -> Image.Transpose | None:
         # Asked after decoding: Pillow turns a TIFF itself, and then drops the tag.
@@ -104,18 +131,26 @@ class PictureFile:
 
 def levels(image: Image.Image, value_range: tuple[float, float] | None) -> tuple[np.ndarray, int]:
     """An image's pixels as unsigned levels from 0, and the level of white."""
-    bits = stored_bits(image)
     if not has_fixed_range(image):
-        if value_range is None:
-            raise FileError("holds floats or signed or 32-bit integers; say what is black and white with --value-range")
-        return _windowed(np.asarray(image), *value_range)
-
+        return _ranged(np.asarray(image), value_range)
+    white = 4095 if stored_bits(image) == 12 else 65535
     pixels = as_shown(image)
-    if pixels.dtype == np.uint16:
-        return _windowed(pixels, *value_range) if value_range else (pixels, 4095 if bits == 12 else 65535)
-    if bits == 16 and value_range not in (None, (0, 65535)):
-        raise FileError("16-bit colour is read at 8 bits, so --value-range cannot apply; save it as 16-bit gray")
-    return pixels, 255
+    if pixels.dtype == np.uint8:
+        return pixels, 255
+    return _windowed(pixels, *value_range) if value_range else (pixels, white)
+
+
+def _tiff_levels(image: TiffImageFile, value_range: tuple[float, float] | None) -> tuple[np.ndarray, int]:
+    if integer_type := tiff.integer_type(image):
+        return _ranged(np.asarray(image).view(integer_type), value_range)
+    pixels, white = levels(image, value_range)
+    return white - pixels if tiff.is_negative(image) else pixels, white
+
+
+def _ranged(values: np.ndarray, value_range: tuple[float, float] | None) -> tuple[np.ndarray, int]:
+    if value_range is None:
+        raise FileError("holds floats or signed or 32-bit integers; say what is black and white with --value-range")
+    return _windowed(values, *value_range)
 
 
 def _windowed(values: np.ndarray, black: float, white: float) -> tuple[np.ndarray, int]:
@@ -128,12 +163,20 @@ def _windowed(values: np.ndarray, black: float, white: float) -> tuple[np.ndarra
 
 def upright(pixels: np.ndarray, white: int, turn: Image.Transpose | None) -> Batch:
     """A batch of one HW or HWC picture."""
-    if turn is not None:
+    if turn is not None and pixels.ndim == 3 and pixels.dtype == np.uint16:  # Pillow has no such mode
+        pixels = np.dstack([upright(pixels[..., channel], white, turn).pixels[0] for channel in range(3)])
+    elif turn is not None:
         pixels = np.asarray(Image.fromarray(pixels).transpose(turn))
     return Batch(np.atleast_3d(pixels)[None], white)
 
 
-def _open(file: BinaryIO) -> Image.Image:
+def _turn_to(image: ImageFile, page: int) -> None:
+    image.seek(page)
+    if isinstance(image, TiffImageFile):
+        tiff.correct_decoder(image)
+
+
+def _open(file: BinaryIO) -> ImageFile:
     Image.init()
     return Image.open(file, formats=[name for name in formats.PICTURE_FORMATS if name in Image.OPEN])
 
@@ -148,6 +191,6 @@ def _decoding() -> Iterator[None]:
     except Image.DecompressionBombError:
         raise FileError(f"is over the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        raise FileError("is not a picture in a supported format, or its header is corrupt") from None
+        raise FileError("is not a picture in a supported format and pixel type, or its header is corrupt") from None
     except Exception as error:
         raise FileError(f"is corrupt or truncated ({cause_of(error)})") from error

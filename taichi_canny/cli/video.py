@@ -17,7 +17,7 @@ from PIL import Image
 from taichi_canny.cli import formats
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.pictures import Batch, check_size, levels, upright
-from taichi_canny.cli.truncation import is_cut_short
+from taichi_canny.cli.truncation import is_cut_short, refuse_if_cut_short
 
 # Each lossless encoder's pixel format for gray and for RGB, and the options that lose nothing.
 # Gray is stored as RGB where it would otherwise be YUV, whose white OpenCV reads back as 253.
@@ -55,8 +55,7 @@ class VideoFile:
     """The frames of an open video file."""
 
     def __init__(self, file: BinaryIO) -> None:
-        if is_cut_short(file):
-            raise FileError("is truncated (shorter than its header says)")
+        refuse_if_cut_short(file)
         try:
             with _refusing_lost_packets():
                 self._container = _open(file)

@@ -16,9 +16,11 @@ def has_fixed_range(picture: Image.Image) -> bool:
 
 def stored_bits(picture: Image.Image) -> int:
     """Bits per sample in the file, where the mode hides them: 2, 4, 12 or 16, else 8. Ask before it is decoded."""
-    for _, _, _, arguments in getattr(picture, "tile", None) or ():
+    for decoder, _, _, arguments in getattr(picture, "tile", None) or ():
+        if decoder.startswith("ppm") and picture.mode == "RGB" and arguments[-1] > 255:  # the file's white
+            return 16
         raw_mode = arguments[0] if isinstance(arguments, tuple) and arguments else arguments
-        if found := re.match(r"(?:L|I|LA|RGB[AaX]?|CMYK);(2|4|12|16)", str(raw_mode)):
+        if found := re.match(r"(?:L|I|LA|R|RGB[AaX]?|CMYK);(2|4|12|16)", str(raw_mode)):
             return int(found[1])
     return 8
 

@@ -87,12 +87,6 @@ def test_value_range_sets_black_and_white_of_deep_files(convert, pixels, value_r
     assert_holds(convert(pixels, "--value-range", *value_range, name="in.tif"), expected)
 
 
-def test_value_range_is_refused_for_16_bit_colour(tmp_path, capsys):
-    tifffile.imwrite(tmp_path / "in.tif", RGB.astype(np.uint16) * 16)
-    assert call(tmp_path / "in.tif", "-o", tmp_path / "edges.png", "--value-range", 0, 4095) == 1
-    assert "16-bit colour" in capsys.readouterr().err
-
-
 def test_a_deep_picture_is_rounded_to_256_levels_for_a_filter(convert):
     deep = RGB[..., 0].astype(np.uint16) * 16 + RGB[..., 1] % 16
     expected = canny(cv2.GaussianBlur(np.rint(deep / 4095 * 255).astype(np.uint8), (3, 3), 0))

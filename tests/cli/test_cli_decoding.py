@@ -1,0 +1,137 @@
+"""Files that Pillow alone would read wrongly, and with no error, give their true pixels or are refused."""
+
+import io
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from command_line import COLUMN_7, NOTHING, assert_holds, call, scene, step
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+from taichi_canny.cli.errors import FileError
+from taichi_canny.cli.pictures import PictureFile
+
+RGB = scene()
+GRAY = RGB[..., 0]
+TWELVE_BITS = RGB.astype(np.uint16) * 16 + scene(1) % 16
+SMALL = np.stack([scene(seed, 8, 9) for seed in range(3)])
+PLANES = {"photometric": "rgb", "planarconfig": "separate"}
+# Pillow decodes a compressed TIFF with libtiff, and any other by itself.
+both_decoders = pytest.mark.parametrize("compression", [None, "zlib"])
+both_orders = pytest.mark.parametrize("byteorder", "<>")
+
+
+def read(contents, value_range=None):
+    picture = PictureFile(io.BytesIO(contents))
+    return np.stack([picture.read(page, value_range).pixels[0] for page in picture.pages]).squeeze()
+
+
+def tiff(pixels, **options):
+    tifffile.imwrite(file := io.BytesIO(), pixels, **options)
+    return file.getvalue()
+
+
+def animation(format_name):
+    first, *others = map(Image.fromarray, SMALL)
+    first.save(file := io.BytesIO(), format_name, save_all=True, append_images=others, loop=0, duration=40)
+    return file.getvalue()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "contents",
+    [
+        *(pytest.param(animation(name), id=name) for name in ("GIF", "PNG", "WEBP", "TIFF")),
+        pytest.param(tiff(SMALL, photometric="rgb"), id="directories-last"),
+        pytest.param(tiff(SMALL, photometric="rgb", bigtiff=True), id="BigTIFF"),
+        pytest.param(tiff(SMALL, imagej=True, byteorder=">"), id="ImageJ"),
+    ],
+)
+def test_a_file_cut_at_any_byte_is_refused_or_has_lost_no_pixel(contents):
+    whole = read(contents)
+    assert len(whole) == 3
+    for length in range(len(contents)):
+        try:
+            pixels = read(contents[:length])
+        except FileError:
+            continue
+        assert_array_equal(pixels, whole, f"cut at {length}")
+
+
+@pytest.mark.parametrize("imagej", [True, False])
+def test_a_stack_with_one_directory_is_not_read_as_its_first_page(imagej):
+    with pytest.raises(FileError, match="lists only its first page"):
+        read(tiff(np.stack([GRAY] * 2), imagej=imagej, truncate=True))
+
+
+def test_a_page_split_from_a_stack_is_read():
+    assert_array_equal(read(tiff(GRAY, description="ImageJ=1.54\nimages=5\n", metadata=None)), GRAY)
+
+
+@both_decoders
+@both_orders
+@pytest.mark.parametrize("dtype, black", [("int8", -128), ("int16", -100), ("int32", -100), ("float32", -100)])
+def test_signed_and_float_samples_keep_their_values(dtype, black, byteorder, compression):
+    contents = tiff((GRAY.astype(int) + black).astype(dtype), byteorder=byteorder, compression=compression)
+    assert_array_equal(read(contents, (black, black + 255)), GRAY.astype(int) * (257 if dtype == "float32" else 1))
+    with pytest.raises(FileError, match="--value-range"):
+        read(contents)
+
+
+@both_decoders
+def test_unsigned_32_bit_samples_do_not_turn_negative(compression):
+    contents = tiff(GRAY.astype(np.uint32) * 0x01010101, compression=compression)
+    assert_array_equal(read(contents, (0, 2**32 - 1)), GRAY.astype(int) * 257)
+
+
+@both_decoders
+@pytest.mark.parametrize("pixels", [GRAY, TWELVE_BITS[..., 0]], ids=["8-bit", "16-bit"])
+def test_zero_may_be_white(pixels, compression):
+    assert_array_equal(read(tiff(~pixels, photometric="miniswhite", compression=compression)), pixels)
+
+
+@both_decoders
+@both_orders
+def test_16_bit_colour_may_be_stored_as_planes(byteorder, compression):
+    contents = tiff((TWELVE_BITS << 4).transpose(2, 0, 1), byteorder=byteorder, compression=compression, **PLANES)
+    assert_array_equal(read(contents), RGB)
+
+
+@both_decoders
+@both_orders
+def test_value_range_reads_every_bit_of_each_colour_page(byteorder, compression):
+    pages = np.stack([TWELVE_BITS, 4095 - TWELVE_BITS])
+    turned = [(274, "H", 1, 6, False)]
+    contents = tiff(pages, photometric="rgb", byteorder=byteorder, compression=compression, extratags=turned)
+    assert_array_equal(read(contents, (0, 4095)), np.rot90(pages, -1, (1, 2)))
+
+
+def test_value_range_reads_every_bit_of_a_turned_colour_png():
+    exif = Image.Exif()
+    exif[274] = 6
+    metadata = [cv2.IMAGE_METADATA_EXIF], [np.frombuffer(exif.tobytes()[6:], np.uint8)]
+    contents = cv2.imencodeWithMetadata(".png", TWELVE_BITS[..., ::-1], *metadata)[1]
+    assert_array_equal(read(contents, (0, 4095)), np.rot90(TWELVE_BITS, -1))
+
+
+# Sobel gives 4 times the step, and the strong threshold is 200 * 4095 / 255 = 3211.8.
+@pytest.mark.parametrize("right, expected", [(1803, COLUMN_7), (1802, NOTHING)])
+def test_12_bit_colour_meets_the_threshold_exactly(tmp_path, right, expected):
+    cv2.imwrite(str(tmp_path / "in.png"), np.dstack([step(1000, right, np.uint16), NOTHING, NOTHING]))
+    assert call(tmp_path / "in.png", "-o", tmp_path / "edges.png", "--value-range", 0, 4095) == 0
+    assert_holds(tmp_path / "edges.png", expected)
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        pytest.param(cv2.imencode(".ppm", TWELVE_BITS)[1], id="netpbm"),
+        pytest.param(cv2.imencode(".png", TWELVE_BITS[..., [0, 1, 2, 2]])[1], id="alpha"),
+        pytest.param(tiff(TWELVE_BITS.transpose(2, 0, 1), compression="zlib", **PLANES), id="compressed-planes"),
+    ],
+)
+def test_value_range_is_refused_where_the_low_bits_are_out_of_reach(contents):
+    with pytest.raises(FileError, match="this kind of 16-bit colour"):
+        read(contents, (0, 4095))
