@@ -35,6 +35,7 @@ class Outcome:
     failure: str | None = None
     ends_run: bool = False
     written: int = 0  # pictures; none if all were up to date
+    blank: int = 0  # of those, the ones with no edge
     sequence: Path | None = None  # the folder of numbered PNGs, if there is one
     seconds: dict[str, float] = field(default_factory=lambda: {"read": 0.0, "wait": 0.0, "write": 0.0})
 
@@ -145,6 +146,7 @@ class _Conversion:
                 for label, pixels in zip(labels, _render(batch, detection, self.settings), strict=True):
                     write(label, pixels)
             self.outcome.written += len(labels)
+            self.outcome.blank += sum(not edges.max() for edges in detection.edges)
 
     def _remove_pages_after(self, count: int) -> None:
         """Pages left from an earlier, longer version of the input would pass for part of this one."""

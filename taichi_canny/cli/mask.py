@@ -7,6 +7,8 @@ import numpy as np
 from taichi_canny.cli.errors import FileError, RunError, cause_of
 from taichi_canny.cli.pictures import PictureFile
 
+_MAY_BE_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
+
 
 def read_mask(path: Path) -> np.ndarray:
     """Return HW booleans: True where the picture is not black."""
@@ -21,5 +23,5 @@ def read_mask(path: Path) -> np.ndarray:
                 raise FileError("has transparent parts, which could mean inside or outside; save it as white on black")
     except (FileError, OSError) as error:
         raise RunError(f"--mask {path}: {cause_of(error)}") from error
-    # JPEG compression leaves faint ripples in the black beside an outline.
-    return brightness > (127 if image.format == "JPEG" else 0)
+    # Lossy compression leaves faint ripples in the black beside an outline.
+    return brightness > (brightness.max() // 2 if image.format in _MAY_BE_LOSSY else 0)

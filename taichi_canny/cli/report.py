@@ -22,7 +22,7 @@ _REPORT_VERSION = 1
 class Report:
     def __init__(self) -> None:
         self.device: str | None = None
-        self.converted = self.up_to_date = self.skipped = self.pictures = 0
+        self.converted = self.up_to_date = self.skipped = self.pictures = self.blank = 0
         self.failures: dict[Path, str] = {}
         self._sequence: Path | None = None
         self._started = time.perf_counter()
@@ -78,6 +78,7 @@ class Report:
         else:
             self.up_to_date += 1
         self.pictures += outcome.written
+        self.blank += outcome.blank
         self._sequence = outcome.sequence
         self._worker_seconds.update(outcome.seconds)
         self._progress.advance(self._task)
@@ -91,6 +92,11 @@ class Report:
         parts = [f"{self.converted:,} converted", *(f"{count:,} {name}" for name, count in counts.items() if count)]
         device = f" on {self.device}" if self.device else ""
         self.say(f"{', '.join(parts)} in {time.perf_counter() - self._started:.1f} s{device}")
+        if self.blank:
+            self.say(
+                f"No edges in {self.blank:,} of {self.pictures:,} pictures. If that is wrong, lower --low and --high, "
+                "try --auto, or give a dim 16-bit file its --value-range."
+            )
         if self._sequence and self.converted + self.up_to_date == 1 and not self.failures:
             self.say(_printable(f"Its pictures are in {_short(self._sequence)}"))
 
@@ -102,6 +108,7 @@ class Report:
             "up_to_date": self.up_to_date,
             "skipped": self.skipped,
             "pictures_written": self.pictures,
+            "pictures_without_edges": self.blank,
             "failures": [{"file": str(source), "cause": cause} for source, cause in sorted(self.failures.items())],
             "seconds": {"total": time.perf_counter() - self._started, **self._seconds},
             "worker_seconds": self._worker_seconds,

@@ -87,6 +87,14 @@ def test_value_range_sets_black_and_white_of_deep_files(convert, pixels, value_r
     assert_holds(convert(pixels, "--value-range", *value_range, name="in.tif"), expected)
 
 
+def test_pictures_without_edges_are_pointed_out(tmp_path, capsys):
+    tifffile.imwrite(tmp_path / "in.tif", np.stack([step(0, 4095, np.uint16), step(0, 65535, np.uint16)]))
+    assert call(tmp_path / "in.tif", "-o", tmp_path) == 0
+    assert "No edges in 1 of 2 pictures" in capsys.readouterr().err
+    assert call(tmp_path / "in.tif", "-o", tmp_path, "--value-range", 0, 4095) == 0
+    assert "No edges" not in capsys.readouterr().err
+
+
 def test_a_deep_picture_is_rounded_to_256_levels_for_a_filter(convert):
     deep = RGB[..., 0].astype(np.uint16) * 16 + RGB[..., 1] % 16
     expected = canny(cv2.GaussianBlur(np.rint(deep / 4095 * 255).astype(np.uint8), (3, 3), 0))
@@ -105,7 +113,9 @@ def test_automatic_thresholds_are_chosen_for_each_page(tmp_path, method):
         assert_holds(tmp_path / "in.pages" / f"{number:06}.png", expected)
 
 
-@pytest.mark.parametrize("name, inside", [("mask.png", 1), ("mask.png", 255), ("mask.jpg", 255)])
+@pytest.mark.parametrize(
+    "name, inside", [("mask.png", 1), ("mask.png", 255), ("mask.jpg", 255), ("mask.jpg", 100), ("mask.webp", 255)]
+)
 def test_mask_keeps_edges_where_it_is_not_black(convert, tmp_path, name, inside):
     keep = np.arange(16)[:, None] < np.full(16, 5)
     mask = save(tmp_path / name, keep * np.uint8(inside))
