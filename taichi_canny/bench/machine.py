@@ -3,7 +3,6 @@
 import os
 import platform
 from datetime import datetime, timezone
-from importlib.metadata import version
 from pathlib import Path
 
 import taichi_canny as tc
@@ -16,6 +15,8 @@ def usable_cores() -> int:
 
 
 def description() -> dict[str, str]:
+    from importlib.metadata import version  # slow to load, and a conversion needs only `usable_cores`
+
     facts = {
         "processor": _line_of(Path("/proc/cpuinfo"), "model name") or platform.processor() or platform.machine(),
         "system": platform.platform(),

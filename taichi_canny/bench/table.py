@@ -11,8 +11,8 @@ from taichi_canny.bench.report import OUR_NAME, Entry, Report, Run, Spread
 
 
 def plain(text: object) -> str:
-    """Line breaks and terminal escapes, spelled out."""
-    return str(text) if str(text).isprintable() else ascii(str(text))[1:-1]
+    """Spell out line breaks, terminal escapes and bytes that are no text, all of which a file's name may hold."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
 
 
 def microseconds(spread: Spread | None) -> str:

@@ -4,6 +4,7 @@ import signal
 from collections.abc import Generator
 from contextlib import closing
 
+from taichi_canny.bench.machine import usable_cores
 from taichi_canny.cli.arguments import Arguments, parse
 from taichi_canny.cli.conversion import Outcome, convert
 from taichi_canny.cli.detection import Detect, Detector
@@ -12,9 +13,10 @@ from taichi_canny.cli.errors import FileError, RunError
 from taichi_canny.cli.extras import ray_support
 from taichi_canny.cli.jobs import Job, plan
 from taichi_canny.cli.report import Report
-from taichi_canny.cli.workers import Pool, default_workers
+from taichi_canny.cli.workers import Pool
 
 _INTERRUPTED = 130
+_MOST_WORKERS = 24  # more would only queue for the device
 
 
 def main(argv: list[str]) -> int:
@@ -72,5 +74,5 @@ def _convert_all(jobs: list[Job], arguments: Arguments, report: Report) -> Gener
     elif len(jobs) == 1:
         yield convert(jobs[0], settings, start_device())
     else:
-        with Pool(jobs, settings, arguments.workers or default_workers()) as pool:
+        with Pool(jobs, settings, arguments.workers or min(usable_cores(), _MOST_WORKERS)) as pool:
             yield from pool.serve(start_device())

@@ -11,6 +11,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from taichi_canny.bench.table import plain
 from taichi_canny.cli.conversion import Outcome
 from taichi_canny.cli.detection import Detect, Detection
 from taichi_canny.cli.outputs import atomically
@@ -85,7 +86,7 @@ class Report:
 
     def fail(self, source: Path, cause: str) -> None:
         self.failures[source] = cause
-        self.say(_printable(f"{_short(source)}: {cause}"))
+        self.say(plain(f"{_short(source)}: {cause}"))
 
     def summarise(self) -> None:
         counts = {"up to date": self.up_to_date, "skipped": self.skipped, "failed": len(self.failures)}
@@ -98,7 +99,7 @@ class Report:
                 "try --auto, or give a dim 16-bit file its --value-range."
             )
         if self._sequence and self.converted + self.up_to_date == 1 and not self.failures:
-            self.say(_printable(f"Its pictures are in {_short(self._sequence)}"))
+            self.say(plain(f"Its pictures are in {_short(self._sequence)}"))
 
     def save(self, path: Path) -> None:
         contents = {
@@ -119,8 +120,3 @@ class Report:
 
 def _short(path: Path) -> str:
     return str(path).removeprefix(os.getcwd() + os.sep)
-
-
-def _printable(text: str) -> str:
-    """A file's name may hold line breaks, terminal escapes or bytes that are no text at all."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

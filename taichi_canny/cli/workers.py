@@ -22,14 +22,8 @@ from taichi_canny.cli.jobs import Job
 from taichi_canny.cli.pictures import Batch
 from taichi_canny.cli.settings import Settings
 
-_MOST_WORKERS = 24  # more would only queue for the device
 _SECONDS_TO_FINISH = 10
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_WORKERS)
 
 
 @dataclass
