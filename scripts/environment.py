@@ -1,6 +1,7 @@
 """Set-up for the other scripts: a virtual environment in `.venv`, and system libraries from conda-forge inside it."""
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -28,7 +29,11 @@ def python(*arguments: object, **variables: object) -> None:
 
 
 def install(requirement: str) -> None:
-    if not PYTHON.exists():
+    # Checked first, since an environment made by the wrong Python would outlast the mistake.
+    if not (3, 10) <= sys.version_info[:2] <= (3, 13):
+        sys.exit(f"This needs Python 3.10 to 3.13, and this is {sys.version.split()[0]}. Run this with one of those.")
+    # An earlier try may have stopped before pip, as Debian's Python does without python3-venv.
+    if not shutil.which("pip", path=PYTHON.parent):
         venv.create(VENV, with_pip=True)
     python("-m", "pip", "install", "--quiet", "--editable", requirement)
 
