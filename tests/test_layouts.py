@@ -192,3 +192,11 @@ def test_a_layout_is_never_guessed(shape, layout, message, allocations):
     with pytest.raises(ValueError, match=message):
         tc.canny(np.zeros(shape, np.uint8), LOW, HIGH, layout=layout)
     assert not allocations
+
+
+@pytest.mark.parametrize("batch_axes", [2, 3])
+def test_many_scattered_axes_of_pixels_that_fill_one_word(rng, batch_axes):
+    layout, every_other = "BTN"[:batch_axes] + "HWC", (slice(None, None, 2),) * (batch_axes + 2)
+    frames = rng.integers(0, 256, (*[3] * batch_axes, 9, 11, 4), np.uint8)[every_other]
+    assert_same(tc.canny(frames, LOW, HIGH, layout=layout), opencv_edges(frames, layout))
+    assert_same(tc.upload(frames, layout=layout), frames)

@@ -164,7 +164,8 @@ def _as_words(views: list[View]) -> list[View]:
         v.strides[-1] == size and v.shape[-1] * size % 4 == 0 and v.aligned_to(4, slice(-1)) for v in views[:2]
     ):
         last = len(views[0].shape) - 1
-        return [replace(v.splice(last, last + 1, [v.shape[-1] * size // 4], [4]), dtype="uint32") for v in views]
+        words = [replace(v.splice(last, last + 1, [v.shape[-1] * size // 4], [4]), dtype="uint32") for v in views]
+        return merge_axes(words, last + 1)  # a run of one word is no axis
     return views
 
 
