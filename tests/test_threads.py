@@ -87,6 +87,35 @@ def test_the_first_calls_may_race_on_threads_that_then_end(tmp_path):
     run_program(tmp_path, program)
 
 
+def test_the_first_call_may_come_after_the_main_thread_has_ended(tmp_path):
+    program = """
+        import threading
+
+        def work():
+            threading.main_thread().join()
+            check()
+            print("done")
+
+        threading.Thread(target=work).start()
+    """
+    done = run_program(tmp_path, program)
+    assert done.stdout == "done\n", done.stderr
+
+
+def test_calls_work_where_no_thread_can_be_started(tmp_path):
+    program = """
+        import threading
+
+        def refuse(thread):
+            raise RuntimeError("can't start new thread")
+
+        threading.Thread.start = refuse
+        large = np.tile(STEP, (128, 128))  # enough for an upload to ask for help
+        assert np.array_equal(tc.upload(large).numpy(), large)
+    """
+    run_program(tmp_path, program)
+
+
 def test_a_thread_may_be_first_to_use_the_programs_runtime(tmp_path):
     program = """
         from concurrent.futures import ThreadPoolExecutor

@@ -81,9 +81,8 @@ class Uploader:
     def __init__(self) -> None:
         self._ring = 0  # its address, once there is one
         self._head = 0
-        self._in_flight: deque[tuple[int, int, int]] = (
-            deque()
-        )  # start and end in the ring, and an event after the fetch
+        # The start and end in the ring of each slab, and an event after its fetch.
+        self._in_flight: deque[tuple[int, int, int]] = deque()
         self._spare_events: list[int] = []
         self._helpers = 0
         self._work: SimpleQueue[_Slab] = SimpleQueue()
@@ -122,7 +121,10 @@ class Uploader:
 
     def _call_helper(self, slab: _Slab) -> None:
         if self._helpers < HELPERS:
-            threading.Thread(target=self._serve, name="taichi_canny upload", daemon=True).start()
+            try:
+                threading.Thread(target=self._serve, name="taichi_canny upload", daemon=True).start()
+            except RuntimeError:  # no more threads are allowed, and the caller can send every piece itself
+                return
             self._helpers += 1
         self._work.put(slab)
 

@@ -7,9 +7,9 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -78,12 +78,29 @@ def _cache_home() -> str:
     return _private_caches[os.getpid()]
 
 
+@contextlib.contextmanager
+def _alongside(work: Callable[[], object]) -> Iterator[None]:
+    """Try `work` on another thread. An executor would refuse once the program's main thread has ended."""
+
+    def attempt() -> None:
+        with contextlib.suppress(Exception):
+            work()
+
+    thread = threading.Thread(target=attempt)
+    with contextlib.suppress(RuntimeError):  # the system or the interpreter allows no more threads
+        thread.start()
+    try:
+        yield
+    finally:
+        if thread.is_alive():
+            thread.join()
+
+
 def import_taichi(meanwhile: Callable[[], object] = int) -> Any:
     """Import Taichi quietly. `meanwhile` runs on another thread, and its outcome is dropped."""
     if "taichi" not in sys.modules:
         quiet = _environment(ENABLE_TAICHI_HEADER_PRINT="False", XDG_CACHE_HOME=_cache_home())
-        with quiet, warnings.catch_warnings(), ThreadPoolExecutor(1) as other_thread:
-            other_thread.submit(meanwhile)
+        with quiet, warnings.catch_warnings(), _alongside(meanwhile):
             warnings.simplefilter("ignore", SyntaxWarning)  # from its source, where it has no bytecode yet
             try:
                 import taichi
