@@ -88,6 +88,7 @@ def test_a_resident_image_remembers_its_range():
         ("float32", (1, 0), ValueError, "lower end first"),
         ("float32", (1, 1), ValueError, "lower end first"),
         ("float32", (0, np.inf), ValueError, "must be finite"),
+        ("float32", (0, 10**400), ValueError, "must be finite"),
         ("float32", (np.nan, 1), ValueError, "must be finite"),
         ("float16", (0, 1e5), ValueError, "beyond what float16"),
         ("float16", (1000, 1000.1), ValueError, "too narrow for float16"),
@@ -99,6 +100,13 @@ def test_a_range_is_never_guessed(dtype, limits, error, message, allocations):
     with pytest.raises(error, match=message):
         tc.canny(np.zeros((8, 8), dtype), LOW, HIGH, value_range=limits)
     assert not allocations
+
+
+def test_subnormal_levels_do_not_trip_the_callers_numpy_error_setting():
+    step = np.float16([[0, 0, 0.001, 0.001]])
+    with np.errstate(all="raise"):
+        edges = tc.canny(step, LOW, HIGH, value_range=(0, 0.001))
+    assert_same(edges, np.float16([[0, 0.001, 0, 0]]))
 
 
 @pytest.mark.parametrize("low, high", [(0.1, 0.2), (0, 0.2), ([0.1, 0.1], [0.2, 0.2]), (0.1, [0.2, 0.2])])

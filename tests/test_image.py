@@ -103,6 +103,8 @@ def test_a_deep_copy_has_its_own_pixels():
         (lambda image: tc.canny(PICTURE, LOW, HIGH, layout="WH", out=image), ValueError, "out has layout 'HW'"),
         (lambda image: tc.upload(PICTURE, metadata=[1]), TypeError, "must be a mapping"),
         (lambda image: tc.upload(PICTURE.astype(np.int64)), TypeError, "dtype int64"),
+        (lambda image: tc.upload(PICTURE.astype(np.int16), value_range=(0, 255)), ValueError, "dtype int16"),
+        (lambda image: tc.upload(PICTURE > 0, value_range=(0, 1)), ValueError, "contradicts array's dtype bool"),
         (lambda image: tc.upload(scene_in("BHW")), ValueError, "needs a layout"),
         (lambda image: tc.upload(np.broadcast_to(np.uint8(0), (2**20, 2**20))), ValueError, "too large"),
     ],

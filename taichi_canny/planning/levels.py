@@ -12,14 +12,22 @@ FULL_RANGES = {"uint8": (0, 255), "uint16": (0, 65535)}
 _LARGEST = {"float16": 65504.0, "int32": 2.0**24}
 
 
+def as_float(number: Any) -> float:
+    """An integer or fraction too large for a float becomes infinite."""
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
 def resolve_range(name: str, dtype: str, given: Any, own: tuple[float, float] | None) -> tuple[float, float] | None:
     """The range of an image that needs one, or None."""
     if given is not None:
         if not (isinstance(given, tuple) and len(given) == 2 and all(isinstance(end, numbers.Real) for end in given)):
             raise TypeError(f"value_range is {given!r}, but must be two numbers, such as (0, 1).")
-        given = (float(given[0]), float(given[1]))
-    if dtype in FULL_RANGES:
-        if given not in (None, FULL_RANGES[dtype]):
+        given = (as_float(given[0]), as_float(given[1]))
+    if dtype not in RANGED:
+        if given not in (None, FULL_RANGES.get(dtype)):
             raise ValueError(f"value_range={given} contradicts {name}'s dtype {dtype}. Leave `value_range` out.")
         return None
     if given and own and given != own:
@@ -48,8 +56,9 @@ def level_values(limits: tuple[float, float]) -> np.ndarray:
 
 def as_bits(values: np.ndarray, dtype: str) -> np.ndarray:
     """Values rounded to a type of at most 32 bits, as the uint32 entries of a lookup table."""
+    with np.errstate(under="ignore"):  # whatever the caller's setting
+        stored = (np.rint(values) if dtype == "int32" else values).astype(dtype.replace("bfloat16", "float32"))
     if dtype == "bfloat16":
-        bits = values.astype(np.float32).view(np.uint32)
+        bits = stored.view(np.uint32)
         return (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    stored = (np.rint(values) if dtype == "int32" else values).astype(dtype)
     return stored.view(f"uint{8 * stored.itemsize}").astype(np.uint32)
