@@ -99,6 +99,17 @@ def test_a_programs_own_kernel_replaces_a_stage(ti):
     assert_same(edges, cv2.Canny(doubled, doubled * 0, LOW, HIGH).astype(np.int32))
 
 
+def test_a_field_that_is_not_placed_is_refused_until_it_is(ti):
+    field = ti.field(ti.i32)
+    try:
+        with pytest.raises(ValueError, match="image cannot be used: it is a field without a shape"):
+            tc.canny(field, LOW, HIGH, value_range=(0, 255))
+    finally:
+        ti.root.dense(ti.ij, PICTURE.shape).place(field)
+    field.from_numpy(PICTURE.astype(np.int32))
+    assert_same(tc.canny(field, LOW, HIGH, value_range=(0, 255)), cv2.Canny(PICTURE, LOW, HIGH).astype(np.int32))
+
+
 def test_one_container_cannot_take_two_results(ti):
     for container in (ti.ndarray(ti.i32, PICTURE.shape), ti.field(ti.i32, PICTURE.shape)):
         with pytest.raises(ValueError, match="the same array twice"):

@@ -32,6 +32,8 @@ class Taichi(Kind):
     def open(self, array: Any, device: Device) -> Operand:
         if not containers.belongs_to(array, device):
             raise ValueError(f"{STALE}. Create it again")
+        if not containers.is_placed(array):
+            raise ValueError("it is a field without a shape. Give it one, or place it first")
         is_ndarray, cell = isinstance(array, sys.modules["taichi"].Ndarray), containers.cell_shape(array)
         shape = (*array.shape, *(cell[:1] if not is_ndarray and cell[1:] == (1,) else cell))  # a column is a vector
         dtype = known_dtype(containers.dtype_name(array))

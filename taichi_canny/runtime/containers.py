@@ -13,6 +13,12 @@ def belongs_to(container: Any, device: Device) -> bool:
     return _runtimes.setdefault(container, device.owner) is device.owner
 
 
+def is_placed(container: Any) -> bool:
+    """False for a field that was made without a shape, until it is placed."""
+    members = getattr(container, "vars", ())
+    return all(member.ptr.snode() is not None for member in members)
+
+
 def disarm_stale() -> None:
     """The finaliser of an ended runtime's ndarray would free whatever the new runtime has put at its address."""
     for container, runtime in list(_runtimes.items()):
