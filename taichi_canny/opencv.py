@@ -32,3 +32,6 @@ def _from_gradients(
     dx: Any, dy: Any, threshold1: Any, threshold2: Any, edges: Any = None, L2gradient: bool = False
 ) -> Any:
     return edges_from_gradients(dx, dy, threshold1, threshold2, L2gradient, edges)
+
+
+_from_image.__qualname__ = _from_gradients.__qualname__ = "Canny"  # as Python's errors about arguments name them

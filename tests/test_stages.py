@@ -141,6 +141,8 @@ def test_opencv_signatures_take_the_same_arguments_as_cv2s(rng):
     assert_same(out, cv2.Canny(dx, dy, 300, 700))
     with pytest.raises(TypeError, match="out cannot be used: it is a int"):  # cv2 would silently use aperture 3
         Canny(image, 100, 200, 5)
+    with pytest.raises(TypeError, match=r"^Canny\(\) got an unexpected keyword argument 'aperture'"):
+        Canny(image, 100, 200, aperture=5)
 
 
 DX, LABELS = np.zeros((8, 8), np.int16), np.zeros((8, 8), np.uint8)
