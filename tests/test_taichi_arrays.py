@@ -118,6 +118,7 @@ def test_one_container_cannot_take_two_results(ti):
 
 def test_a_dropped_ndarray_is_released_by_a_wait_and_not_before(ti, device):
     image = tc.upload(as_floats(PICTURE, "float32"))
+    image.to_taichi()  # compiling leaves cycles behind
     gc.disable()  # device memory must not wait for the collector
     try:
         alive = weakref.ref(image.to_taichi())

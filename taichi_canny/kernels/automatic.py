@@ -76,7 +76,6 @@ def thresholds(
     state: Words,
     stored: Words,
     size: Size,
-    band: ti.i32,
     count: Count,
     rule: Rule,
     low_factor: Factor,
@@ -91,9 +90,9 @@ def thresholds(
 ):
     source = ti.static([src, src_at, stored])
     if ti.static("magnitude" in passes):
-        magnitude_pass(src, src_at, stored, state, size, band, samples, maths, census, grid.heavy)
+        magnitude_pass(src, src_at, stored, state, size, samples, maths, census, grid.heavy)
     if ti.static("peak" in passes):
-        peak_pass(stored, state, size, band, maths, census, grid.heavy)
+        peak_pass(stored, state, size, maths, census, grid.heavy)
     if ti.static("clear" in passes):
         clear_pass(state, size, count, census, grid)
     if ti.static("count" in passes):

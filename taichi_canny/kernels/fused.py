@@ -12,7 +12,8 @@ from taichi_canny.kernels.gradient import (
 )
 from taichi_canny.kernels.lanes import columns_inside, truth
 from taichi_canny.kernels.output import output_pass
-from taichi_canny.kernels.suppression import Thresholds, empty_window, frame_thresholds, mask_bits, suppress_row
+from taichi_canny.kernels.suppression import Thresholds, empty_window, frame_thresholds, suppress_row
+from taichi_canny.kernels.tiles import read_tile
 from taichi_canny.kernels.words import (
     Pairs,
     Rows,
@@ -23,6 +24,7 @@ from taichi_canny.kernels.words import (
     fetch_samples,
     frame_start,
     locate,
+    nonzero_bytes,
     share,
     unpack_samples,
 )
@@ -38,8 +40,7 @@ def canny(
     dst_at: Rows,
     stores: ti.i32,
     state: Words,
-    size: Size,
-    band: ti.i32,  # rows per thread, a multiple of 4
+    size: Size,  # its band is a multiple of 4
     thresholds: Thresholds,
     table: Words,
     mask: Words,
@@ -57,7 +58,8 @@ def canny(
         ti.loop_config(block_dim=grid.heavy.block)
         for worker in range(grid.heavy.workers):
             down, across, tiles = count_tiles(size)
-            height, width, pitch, bands = size.height, size.width, src_at.row, ceil_divide(size.height, band)
+            height, width, pitch, band = size.height, size.width, src_at.row, size.band
+            bands = ceil_divide(height, band)
             item, stop, step = share(worker, size.frames * bands * across, grid.heavy)
             while item < stop:
                 frame, band_index, strip = locate(item, bands, across)
@@ -88,11 +90,11 @@ def canny(
                             keep_strongest(gradient, *slopes[channel], channel, maths)
                         counted = inside[margin - 1 : margin - 1 + columns] & truth(ti.u32(y + 1) < ti.u32(height))
                         peaks, above_high = suppress_row(window, gradient, counted, y >= top, low, high, maths, False)
-                        if ti.static(masked):
-                            if peaks:
-                                peaks &= mask_bits(mask, mask_at, size, frame, y, x, maths)
                         candidates, strong = (candidates >> 8) | (peaks << 24), (strong >> 8) | (above_high << 24)
                         if y >= top and y & 3 == 3:
+                            if ti.static(masked):
+                                if candidates:
+                                    candidates &= nonzero_bytes(read_tile(mask, mask_at, size, frame, y - 3, x))
                             tile = (frame * down + (y >> 2)) * across + strip
                             plant(state, tile, tiles, candidates, strong & candidates)
                 item += step

@@ -28,7 +28,6 @@ def magnitude_pass(
     stored: Static,
     state: Static,
     size: Static,
-    band: Static,
     samples: Static,
     maths: Static,
     census: Static,
@@ -36,14 +35,14 @@ def magnitude_pass(
 ):
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):
-        bands, strips = ceil_divide(size.height, band), ceil_divide(size.width, maths.strip)
+        bands, strips = ceil_divide(size.height, size.band), ceil_divide(size.width, maths.strip)
         plane, items = size.frames * frame_words(size, maths), size.frames * bands * strips
         item, stop, step = share(worker, items, grid)
         while item < stop:
             frame, band_index, strip = locate(item, bands, strips)
-            top, peak = band_index * band, [ti.u32(0) for _ in ti.static(range(maths.words))]
+            top, peak = band_index * size.band, [ti.u32(0) for _ in ti.static(range(maths.words))]
             patch, inside = open_patch(src_at, size, frame, strip * maths.strip, maths.span, samples, maths)
-            for y in range(top - maths.aperture + 1, ti.min(top + band, size.height)):
+            for y in range(top - maths.aperture + 1, ti.min(top + size.band, size.height)):
                 gradient = gradient_row(patch, src, src_at, size, y, 0, samples, maths)
                 if y >= top:
                     first = (frame * size.height + y) * maths.span * strips + strip
@@ -70,12 +69,12 @@ def raise_peak(peak: Static, length: Static, maths: Static):
 
 
 @ti.func
-def peak_pass(stored: Static, state: Static, size: Static, band: Static, maths: Static, census: Static, grid: Static):
+def peak_pass(stored: Static, state: Static, size: Static, maths: Static, census: Static, grid: Static):
     """An atomic takes one word, so a two-word peak takes a task for each: the high word first."""
     for k in ti.static(range(maths.words - 1, -1, -1)):
         ti.loop_config(block_dim=grid.block)
         for worker in range(grid.workers):
-            peaks = ceil_divide(size.height, band) * ceil_divide(size.width, maths.strip)
+            peaks = ceil_divide(size.height, size.band) * ceil_divide(size.width, maths.strip)
             slices = ceil_divide(peaks, PEAKS_PER_ITEM)
             item, stop, step = share(worker, size.frames * slices, grid)
             while item < stop:

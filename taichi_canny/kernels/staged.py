@@ -17,7 +17,8 @@ from taichi_canny.kernels.gradient import (
 )
 from taichi_canny.kernels.lanes import columns_inside, truth
 from taichi_canny.kernels.output import output_pass
-from taichi_canny.kernels.suppression import Thresholds, empty_window, frame_thresholds, mask_bits, suppress_row
+from taichi_canny.kernels.suppression import Thresholds, empty_window, frame_thresholds, suppress_row
+from taichi_canny.kernels.tiles import read_tile
 from taichi_canny.kernels.words import (
     Pairs,
     Rows,
@@ -120,16 +121,10 @@ def tile_pass(labels: Static, labels_at: Static, state: Static, size: Static, gr
         tile, stop, step = share(worker, tiles, grid)
         while tile < stop:
             frame, tile_row, column = locate(tile, down, across)
-            start, candidates, strong = frame_start(labels_at, size, frame), ti.u32(0), ti.u32(0)
-            inside = ti.u32(0xFF) >> ti.u32(ti.max(8 * column + 8 - size.width, 0))
-            for k in ti.static(range(4)):
-                y = 4 * tile_row + k
-                words = read_words(
-                    labels, start + ti.min(y, size.height - 1) * labels_at.row, size.width, 8 * column, 2
-                )
-                candidates |= (nonzero_bytes(words) & inside & truth(y < size.height)) << (8 * k)
-                strong |= nonzero_bytes(words & ti.u32(0xFEFEFEFE)) << (8 * k)
-            plant(state, tile, tiles, candidates, strong & candidates)
+            words = read_tile(labels, labels_at, size, frame, 4 * tile_row, 8 * column)
+            columns = (ti.u32(0xFF) >> ti.u32(ti.max(8 * column + 8 - size.width, 0))) * 0x01010101
+            inside = columns >> ti.u32(8 * ti.max(4 * tile_row + 4 - size.height, 0))
+            plant(state, tile, tiles, nonzero_bytes(words) & inside, nonzero_bytes(words & ti.u32(0xFEFEFEFE)) & inside)
             tile += step
 
 
@@ -191,7 +186,8 @@ def stages(
                     weak, strong = suppress_row(window, gradient, counted, y >= top, low, high, maths, not maths.wide)
                     if y >= top:
                         if ti.static(masked):
-                            weak &= mask_bits(mask, mask_at, size, frame, y, x, maths)
+                            row = frame_start(mask_at, size, frame) + y * mask_at.row
+                            weak &= nonzero_bytes(read_words(mask, row, size.width, x, maths.span // 4))
                         for k in ti.static(range(0, maths.span, 4)):
                             if x + k < size.width:
                                 word = bits_to_bytes(weak >> k) + bits_to_bytes((weak & strong) >> k)

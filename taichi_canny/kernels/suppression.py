@@ -6,7 +6,7 @@ import taichi as ti
 
 from taichi_canny.kernels.gradient import LEFTWARD, MAGNITUDE, RISE, RUN, UPWARD
 from taichi_canny.kernels.lanes import any_true, blend, gather_bits, greater, truth
-from taichi_canny.kernels.words import Static, frame_start, nonzero_bytes, read_words
+from taichi_canny.kernels.words import Static
 from taichi_canny.runtime.records import Record
 
 # Integer thresholds in the magnitude's units. `*_upper` is the second word of a two-word magnitude.
@@ -98,10 +98,3 @@ def suppress_row(
     slant = gradient[LEFTWARD] ^ gradient[UPWARD]
     heading[0], heading[1], heading[2] = columns([gradient[RUN], gradient[RISE], slant], 1, maths.span)
     return candidates, strong
-
-
-@ti.func
-def mask_bits(mask: Static, mask_at: Static, size: Static, frame, y, x, maths: Static):
-    """A bit for each column of the strip that the caller's mask admits."""
-    row = frame_start(mask_at, size, frame) + ti.min(y, size.height - 1) * mask_at.row
-    return nonzero_bytes(read_words(mask, row, size.width, x, maths.strip // 4))

@@ -7,8 +7,19 @@ A block's number has its low two bits at the block's first pixel, and its high t
 
 import taichi as ti
 
+from taichi_canny.kernels.words import Static, frame_start, read_words
+
 BLOCKS = 0x00550055  # the first pixel of every block
 SPREAD = 0x0303  # from a block's first pixel to all four
+
+
+@ti.func
+def read_tile(src: Static, at: Static, size: Static, frame, top, x):
+    """The 32 bytes of a tile of a one-channel image, as eight words. Those outside the image are arbitrary."""
+    start, words = frame_start(at, size, frame), ti.Vector.zero(ti.u32, 8)
+    for k in ti.static(range(4)):
+        words[2 * k : 2 * k + 2] = read_words(src, start + ti.min(top + k, size.height - 1) * at.row, size.width, x, 2)
+    return words
 
 
 @ti.func

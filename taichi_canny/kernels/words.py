@@ -11,7 +11,8 @@ Pairs: Any = ti.types.ndarray(ti.u64, 1)  # for CUDA and the CPU; see `Grid.wide
 Static: Any = ti.template()
 
 # A batch of `frames` images. With two batch axes `inner` is the length of the second, and otherwise 0.
-Size: Any = Record(frames=ti.i32, inner=ti.i32, height=ti.i32, width=ti.i32)
+# `band` is the rows per thread, for passes that leave that to the plan.
+Size: Any = Record(height=ti.i32, width=ti.i32, frames=ti.i32, band=ti.i32, inner=ti.i32)
 # Byte strides of an image whose rows are packed. `plane` separates channels that are not interleaved.
 Rows: Any = Record(offset=ti.i32, outer=ti.i32, inner=ti.i32, row=ti.i32, plane=ti.i32)
 

@@ -234,7 +234,8 @@ class Job:
     def launch(self, kernel: Any, names: Mapping[str, int], written: Sequence[View], **arguments: Any) -> None:
         """Add a launch of the passes in `names`, which gives the bytes that each writes.
 
-        A view of a part fills both its array and the `Rows` named after it. A view given as `size` fills a `Size`.
+        A view of a part fills both its array and the `Rows` named after it. A view given as `size`, and
+        any `band`, fill a `Size`.
         """
         if isinstance(part := arguments.get("size"), View):
             outer, inner, height, width, _ = part.shape
@@ -243,6 +244,7 @@ class Job:
                 "inner": inner * (outer > 1),
                 "height": height,
                 "width": width,
+                "band": arguments.pop("band", 0),
             }
         for name, view in list(arguments.items()):
             if isinstance(view, View) and len(view.shape) == 5:

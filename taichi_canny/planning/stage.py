@@ -44,8 +44,8 @@ class Stage:
         self, device: Any, inputs: tuple[Any, ...], options: tuple[Any, ...], outs: tuple[Any, ...], numbers: Any
     ) -> Any:
         like = inputs[0]
-        operands: list[Any] = [_open(self._inputs[0], like, device)]
-        spec, base, _, stream = operands[0]
+        spec, base, _, stream = first = _open(self._inputs[0], like, device)
+        operands: list[Any] = [first]
         if len(inputs) == 1 and not outs:  # the common call, kept short
             specs, slots, aliasing = (spec,), [base], DISJOINT
             streams: Any = (stream,) if stream else ()

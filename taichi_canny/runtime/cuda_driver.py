@@ -6,6 +6,7 @@ import sys
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Any
 
+LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 OUT_OF_MEMORY = 2
 NOT_READY = 600
 LEGACY_STREAM = None  # where Taichi launches everything
@@ -21,7 +22,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuDeviceGetDefaultMemPool": (_Handle, c_int),
     "cuMemPoolGetAttribute": (c_void_p, c_int, POINTER(c_uint64)),
     "cuMemPoolSetAttribute": (c_void_p, c_int, POINTER(c_uint64)),
-    "cuCtxGetCurrent": (_Handle,),
     "cuCtxSetCurrent": (c_void_p,),
     "cuCtxSynchronize": (),
     "cuMemAlloc_v2": (_Handle, c_size_t),
@@ -48,15 +48,16 @@ class Driver:
 
     def __init__(self) -> None:
         try:
-            library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+            library = ctypes.CDLL(LIBRARY)
             functions = {name: getattr(library, name) for name in _SIGNATURES}
         except (OSError, AttributeError) as error:
             raise RuntimeError(f"no NVIDIA driver of version 460 or later was found ({error})") from error
         for name, function in functions.items():
             function.argtypes = _SIGNATURES[name]
-            if name != "cuCtxGetCurrent":  # on every call's path, and it cannot fail once the driver has started
-                function.errcheck = self._check
+            function.errcheck = self._check
             setattr(self, name.removesuffix("_v2"), function)
+        # This is on every call's path. It never blocks and cannot fail, so it needs neither a check nor the GIL freed.
+        self.cuCtxGetCurrent = ctypes.PyDLL(LIBRARY).cuCtxGetCurrent
         self.cuInit(0)
         self.device = self.get(c_int, self.cuDeviceGet, 0)  # Taichi always takes the first visible one
         self.context = self.get(c_void_p, self.cuDevicePrimaryCtxRetain, self.device)

@@ -134,6 +134,9 @@ def _after_fork() -> None:
         # Their destructors would wait for threads that the child does not have.
         for leaked in (device, runtime and runtime.prog):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(leaked))
+        libc = ctypes.CDLL(None)
+        if runtime is not None and startup.backend_of(runtime) == "vulkan" and hasattr(libc, "on_exit"):
+            libc.on_exit(libc._exit, None)  # after Python's clean-up, and before the driver's, which would crash
         device, _forked = None, True
 
 
