@@ -9,7 +9,8 @@ import numpy as np
 
 from taichi_canny import criteria
 from taichi_canny.edges import DEPTHS, arithmetic, band_rows, in_lanes, samples_of
-from taichi_canny.planning import levels, steps
+from taichi_canny.interop.kind import Place
+from taichi_canny.planning import levels, moves, steps
 from taichi_canny.planning.job import Frames, Job, is_interleaved
 from taichi_canny.planning.stage import stage
 from taichi_canny.planning.view import View
@@ -162,7 +163,10 @@ def _thresholds(
         "way": way,
         "census": census,
     }
-    outputs = [job.output(name, images.batch, "float32") for name in ("out[0]", "out[1]")]
+    outputs = results = [job.output(name, images.batch, "float32") for name in ("out[0]", "out[1]")]
+    rescales = criteria.picture_gain(job.specs["image"].kind, images.samples) != 1
+    if rescales:  # on the host, wherever `out` is
+        outputs = [job.plan.scratch(images.batch, "float32", place=Place.HOST) for _ in results]
     rank = len(images.batch)
     pair = [Frames(view.splice(rank, rank, [1] * 3, [0] * 3), images.layout, "float32") for view in outputs]
 
@@ -201,5 +205,7 @@ def _thresholds(
         with job.write(targets[0]) as low, job.write(targets[1]) as high:
             views = {"src": src, "low": low, "high": high, "state": state, "size": src}
             job.launch(automatic.thresholds, passes, [low, high], **views, **arguments)
-    if criteria.picture_gain(job.specs["image"].kind, images.samples) != 1:
-        job.plan.steps += [_to_picture_scale(view) for view in outputs]
+    if rescales:
+        for view, result in zip(outputs, results, strict=True):
+            job.plan.steps.append(_to_picture_scale(view))
+            moves.copy(job.plan, view, result)

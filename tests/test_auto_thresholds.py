@@ -262,6 +262,12 @@ def test_a_sixteen_bit_picture_gets_thresholds_on_the_scale_that_canny_takes(rng
         assert_array_equal(np.floor(found * 257), np.floor(definition(levels, method, aperture=5)))
 
 
+def test_a_sixteen_bit_picture_fills_an_out_on_the_device():
+    out = tc.auto_thresholds(tc.upload(np.zeros((4, 4), np.uint8)), "otsu")
+    tc.auto_thresholds(Image.fromarray(np.uint16([[50, 50, 200, 200]]) * 257), "otsu", out=out)
+    assert [value.numpy() for value in out] == [25, 50]
+
+
 def test_out_is_filled_and_its_gaps_are_left_alone(rng):
     frames, table = np.stack([scene(rng, (9, 9)) for _ in range(4)]), np.full((4, 3), -1, np.float32)
     out = table[:, 0], table[:, 2]
