@@ -35,23 +35,19 @@ def picture_gain(kind: str, dtype: str) -> int:
 def _number_or_array(name: str, value: Any) -> Any:
     """A float, a float64 NumPy array for anything else on the host, or the array as it came."""
     if isinstance(value, numbers.Real):
-        return _as_float(value)
-    if getattr(value, "is_cpu", False):
+        return levels.as_float(value)
+    if getattr(value, "is_cpu", False) and not value.is_complex():
         value = value.detach().double().numpy()
     if value is None or isinstance(value, list | tuple | range | str | bytes | np.ndarray | np.generic | complex):
         try:
             array = np.asarray(value)
-            if array.dtype.kind in "SUc" or value is None or (array.dtype == object and None in array):
-                raise TypeError
-            array = array.astype(np.float64)
+            if array.dtype == object and all(isinstance(item, numbers.Real) for item in array.flat):
+                array = np.reshape([levels.as_float(item) for item in array.flat], array.shape)
+            array = array.astype(np.float64, casting="same_kind")
         except (TypeError, ValueError):
             raise TypeError(f"{name} is {value!r}, but must be a number, or an array of one per image.") from None
         return array if array.ndim else float(array)
     return value
-
-
-def _as_float(value: Any) -> float:
-    return float(max(min(value, 1e300), -1e300)) if isinstance(value, int) else float(value)
 
 
 def _check(low: Any, high: Any, float_dtype: str | None) -> None:
@@ -75,7 +71,7 @@ def _check_arrays(float_dtype: str | None, low: Any, high: Any) -> int:
 @functools.lru_cache(maxsize=1024)
 def _integers(aperture: int, l2: bool, wide: bool, gain: int, float_dtype: str | None, *given: float) -> int:
     """A `Thresholds`, as `Late` takes it."""
-    pair = [_as_float(value) for value in given]
+    pair = [levels.as_float(value) for value in given]
     if not all(value >= 1 for value in pair):
         _check(pair[0], pair[1], float_dtype)
     converted = []
@@ -138,6 +134,8 @@ def _mask(job: Job, images: Frames) -> Frames:
         raise TypeError(f"mask has dtype {spec.dtype}, but must be bool or uint8. Pass mask != 0.")
     # One mask for the whole batch, or one shaped like the image without its channels, or with only one.
     forms = ["".join(letter for letter in layout if letter in "HW"), layout.replace("C", ""), layout]
+    if spec.layout and (spec.layout.index("H") < spec.layout.index("W")) != (forms[0] == "HW"):
+        raise ValueError(f"mask has layout {spec.layout!r}, but must have H and W in the order of {layout!r}.")
     for form in forms:
         shape = images.shape_as(form, C=1)
         if len(shape) == len(spec.shape) and all(

@@ -1,9 +1,11 @@
 """Thresholds per image are converted on the device, to exactly the integers that numbers give."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
+import torch
 from array_kinds import HIGH, KINDS, LOW, assert_same, make, opencv_edges, scene, scene_in, to_jax
 
 import taichi_canny as tc
@@ -105,6 +107,13 @@ def test_sequences_mix_with_numbers_and_compile_nothing_new(allocations):
     assert "compile" not in allocations
 
 
+def test_thresholds_beyond_float64_saturate():
+    frames, huge = scene_in("BHW"), 10**400
+    expected = opencv_edges(frames, "BHW", [0, LOW, LOW]) * np.uint8([1, 1, 0])[:, None, None]
+    assert_same(tc.canny(frames, [-huge, LOW, LOW], [HIGH, Fraction(HIGH), huge], layout="BHW"), expected)
+    assert not tc.canny(frames, LOW, Fraction(huge), layout="BHW").any()
+
+
 def test_an_unchecked_nan_gives_no_edges():
     frames = scene_in("BHW")
     expected = opencv_edges(frames, "BHW") * np.uint8([0, 1, 0])[:, None, None]
@@ -121,6 +130,9 @@ def test_an_unchecked_nan_gives_no_edges():
         ("BHW", [1, np.nan, 3], ValueError, "low is NaN"),
         ("BHW", [1, None, 3], TypeError, "must be a number, or an array of one per image"),
         ("BHW", [1, [2], 3], TypeError, "must be a number, or an array of one per image"),
+        ("BHW", np.array([1, "2", 3], object), TypeError, "must be a number, or an array of one per image"),
+        ("BHW", np.array([1, 2, 3], "datetime64[D]"), TypeError, "must be a number, or an array of one per image"),
+        ("BHW", torch.tensor([1j, 2, 3]), TypeError, "low cannot be used: its dtype complex64"),
         ("BHW", {1, 2, 3}, TypeError, "low cannot be used: it is a set"),
     ],
 )

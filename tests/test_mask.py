@@ -125,3 +125,9 @@ def test_a_bad_mask_is_refused_before_any_allocation(allocations, function, mask
     with pytest.raises(error, match=message):
         function(np.zeros((4, 6, 3), np.uint8), 1, 2, mask=mask)
     assert allocations == []
+
+
+def test_a_square_mask_whose_own_layout_is_transposed_is_refused():
+    square = np.ones((6, 6), np.uint8)
+    with pytest.raises(ValueError, match="mask has layout 'WH', but must have H and W in the order of 'HW'"):
+        tc.canny(square, 1, 2, mask=tc.upload(square, layout="WH"))
