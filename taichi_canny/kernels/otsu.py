@@ -9,35 +9,12 @@ import taichi as ti
 
 from taichi_canny.kernels.census import FAN, SPLIT, add_sums, climb_tree, node_word, sums_of
 from taichi_canny.kernels.lanes import truth
-from taichi_canny.kernels.thresholds import LIMB, limb_at
+from taichi_canny.kernels.limbs import LIMB, carry, multiply, to_limbs
 from taichi_canny.kernels.words import Static
 
 SCORE, LEVEL, ABOVE, GAP = range(4)
 COUNT_LIMBS, TOTAL_LIMBS, GAP_LIMBS = 3, 4, 6  # for 31, 47 and 78 bits
 SURE = 128  # units in the last place: several times what rounding can put between two equal scores
-
-
-@ti.func
-def to_limbs(low, high, count: Static):
-    return ti.Vector([ti.i32(limb_at(low, high, LIMB * k)) for k in ti.static(range(count))])
-
-
-@ti.func
-def multiply(a, b):
-    """The limbs of a product, before their carries."""
-    sums = ti.Vector.zero(ti.i32, a.n + b.n)
-    for k in ti.static(range(b.n)):
-        sums[k : k + a.n] += a * b[k]
-    return sums
-
-
-@ti.func
-def carry(sums):
-    """The last limb keeps the sign."""
-    for k in ti.static(range(sums.n - 1)):
-        sums[k + 1] += sums[k] >> LIMB
-        sums[k] &= 2**LIMB - 1
-    return sums
 
 
 @ti.func

@@ -8,9 +8,9 @@ import taichi as ti
 
 from taichi_canny.kernels.convert import float32_bits, read_sample
 from taichi_canny.kernels.lanes import greater
+from taichi_canny.kernels.limbs import LIMB, limb_at, multiply
 from taichi_canny.kernels.words import Rows, Size, Static, Words, frame_start, share
 
-LIMB = 13
 LIMBS = 7
 POINT = 4 * LIMB  # bits after the point: all that a float64 of 1 or more has
 
@@ -43,19 +43,6 @@ def decode(src: Static, address, dtype: Static, depth: Static):
 
 
 @ti.func
-def limb_at(low, high, position):
-    """The limb that starts at bit `position` of a two-word number."""
-    bits = ti.u32(0)
-    if -LIMB < position <= 0:
-        bits = low << ti.u32(-position)
-    elif 0 < position < 32:
-        bits = (low >> ti.u32(position)) | (high << ti.u32(32 - position))
-    elif 32 <= position < 64:
-        bits = high >> ti.u32(position - 32)
-    return bits & (2**LIMB - 1)
-
-
-@ti.func
 def whole_part(sums, first: Static):
     """Carry through limb sums, and return the limbs from `first` on as (low word, high word)."""
     low, high, carry = ti.u32(0), ti.u32(0), ti.u32(0)
@@ -79,9 +66,8 @@ def to_integer(low, high, exponent, maths: Static):
     floor, upper = whole_part(limbs, POINT // LIMB)
     huge = bit_length(low, high) + scaled > 32
     if ti.static(maths.l2):
-        sums = ti.Vector.zero(ti.u32, 2 * LIMBS)
-        for i, j in ti.static(ti.ndrange(LIMBS, LIMBS)):
-            sums[i + j] += limbs[i] * limbs[j]
+        signed = ti.cast(limbs, ti.i32)
+        sums = ti.cast(multiply(signed, signed), ti.u32)
         # float64 rounds the square to 53 bits first, which can lift it to the next whole number.
         half_unit = bit_length(*whole_part(sums, 2 * POINT // LIMB)) - 54 + 2 * POINT
         for k in ti.static(range(2 * POINT // LIMB)):
