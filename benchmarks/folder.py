@@ -24,7 +24,7 @@ from skimage import data
 
 FORMAT_VERSION = 1
 LOW, HIGH = 100, 200
-PLAIN_LOOP_SHARE = 0.15  # of the files: the whole loop would take longer than all the rest together
+PLAIN_LOOP_SHARE = 0.1  # of the files: the whole loop would take longer than all the rest together
 
 OPENCV_LOOP = f"""
 import multiprocessing, pathlib, sys
@@ -60,11 +60,10 @@ def make_photos(folder, count):
         list(threads.map(write, range(count)))
 
 
-def link_ten_times(source, folder):
+def link_a_tenth(source, folder):
     folder.mkdir()
-    for path in source.iterdir():
-        for copy in range(10):
-            os.link(path, folder / f"{copy}-{path.name}")
+    for path in sorted(source.iterdir())[::10]:
+        os.link(path, folder / path.name)
 
 
 def tree_memory(process):
@@ -116,9 +115,9 @@ class Race:
 
 
 def measure(scratch, files, rounds, processes, backend):
-    photos, many = scratch / "photos", scratch / "ten-times"
+    photos, few = scratch / "photos", scratch / "a-tenth"
     make_photos(photos, files)
-    link_ten_times(photos, many)
+    link_a_tenth(photos, few)
     race = Race(scratch, backend)
 
     first = race.command(photos)
@@ -142,7 +141,7 @@ def measure(scratch, files, rounds, processes, backend):
         "opencv_pool": {"processes": processes, "seconds": [pool for _, pool in pairs]},
         "opencv_loop": {"seconds": plain, "extrapolated_from_files": sample},
         # Apart from the races, because watching memory takes processor time.
-        "memory": {"once": race.command(photos, True), "ten_times": race.command(many, True)},
+        "memory": {"once": race.command(few, True), "ten_times": race.command(photos, True)},
     }
 
 
@@ -154,7 +153,6 @@ def describe(results):
     last = results["command"][-1]
     main, workers = dict(last["report"]["seconds"]), last["report"]["worker_seconds"]
     main["python_start_and_exit"] = last["seconds"] - main.pop("total")
-    further = (ten_times["seconds"] - once["seconds"]) / (9 * results["files"])
     per_file = {stage: 1000 * seconds / results["files"] for stage, seconds in workers.items()}
     return "\n".join(
         [
@@ -162,8 +160,7 @@ def describe(results):
             f"command      {command:6.2f} s  (first run, compiling: {results['command_first_run']['seconds']:.2f} s)",
             f"OpenCV pool  {pool:6.2f} s  {pool / command:.2f} times the command's time",
             f"OpenCV loop  {loop:6.2f} s  {loop / command:.2f} times the command's time (extrapolated)",
-            f"ten times the files {ten_times['seconds']:.2f} s: {1000 * further:.2f} ms for each further file",
-            f"peak memory  {once['peak_bytes'] / 1e6:.0f} MB; for ten times {ten_times['peak_bytes'] / 1e6:.0f} MB",
+            f"peak memory  {ten_times['peak_bytes'] / 1e6:.0f} MB; for a tenth {once['peak_bytes'] / 1e6:.0f} MB",
             "main process, s:    " + ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in main.items()),
             "workers, ms a file: " + ", ".join(f"{stage} {ms:.1f}" for stage, ms in per_file.items()),
         ]

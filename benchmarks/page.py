@@ -179,7 +179,7 @@ def _folder(folder):
         f"The output {'equals' if folder['equals_opencv'] else '**differs from**'} OpenCV's.\n\n"
         f"{table(['', 'Seconds', 'Over our time'], rows)}\n"
         f"Workers, in milliseconds a file: {per_file}. The main process, in seconds: {main}. "
-        f"Peak memory is {once:,.0f} MB, and {ten_times:,.0f} MB for ten times the files.\n"
+        f"Peak memory is {ten_times:,.0f} MB, and {once:,.0f} MB for a tenth of the files.\n"
     )
 
 

@@ -126,7 +126,7 @@ class Image:
         return dlpack.array_interface(self._spec, self._lease.buffer.handle) | {"stream": dlpack.LEGACY_STREAM}
 
     def _require(self, device: Device) -> None:
-        if self._device is not device or device.owner.prog is None:
+        if self._device is not device or device.has_ended:
             raise ValueError(f"The image cannot be used: {_STALE}.")
 
 

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from taichi_canny.planning.job import Frames, Job, is_interleaved
@@ -17,6 +17,8 @@ CUDA_REGISTERS = 2**16  # in a multiprocessor
 def sides(size: Any, least: int, most: int, square: bool) -> tuple[int, int]:
     """A `size` argument as (width, height). With `square`, one number stands for both."""
     try:
+        if isinstance(size, Set | Mapping | bytes):  # they unpack, but not as a width and a height
+            raise TypeError
         width, height = (size, size) if square and not getattr(size, "shape", isinstance(size, tuple | list)) else size
         if isinstance(width, bool) or isinstance(height, bool):
             raise TypeError

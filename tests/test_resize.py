@@ -145,3 +145,9 @@ def test_a_refusal_allocates_nothing(allocations, message):
     with pytest.raises(error, match=message):
         tc.resize(*arguments)
     assert allocations == []
+
+
+@pytest.mark.parametrize("size", [{3, 4}, {3: 0, 4: 0}, b"ab"])
+def test_a_size_must_be_an_ordered_pair_of_numbers(size):
+    with pytest.raises(TypeError, match="must be two integers"):
+        tc.resize(np.zeros((8, 8), np.uint8), size)

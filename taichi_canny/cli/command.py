@@ -74,5 +74,6 @@ def _convert_all(jobs: list[Job], arguments: Arguments, report: Report) -> Gener
     elif len(jobs) == 1:
         yield convert(jobs[0], settings, start_device())
     else:
-        with Pool(jobs, settings, arguments.workers or min(usable_cores(), _MOST_WORKERS)) as pool:
+        cores = usable_cores()  # a quarter is left to this process, which feeds the device
+        with Pool(jobs, settings, arguments.workers or min(cores - cores // 4, _MOST_WORKERS)) as pool:
             yield from pool.serve(start_device())

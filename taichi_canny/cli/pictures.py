@@ -75,7 +75,7 @@ class PictureFile:
         with _decoding():
             self.image = _open(file)
             check_size(*self.image.size)
-            if self.image.format in ("GIF", "TIFF"):
+            if self.image.format in ("GIF", "TIFF", "JPEG2000"):
                 refuse_if_cut_short(file)
             if self.image.format == "PNG":
                 # Decoding ignores the checksums, and would turn a damaged byte into wrong pixels.

@@ -7,6 +7,7 @@ from typing import BinaryIO
 from taichi_canny.cli.errors import FileError
 
 _MATROSKA_SIGNATURE = bytes.fromhex("1a45dfa3")
+_JPEG_2000_SIGNATURES = (bytes.fromhex("0000000c6a502020"), bytes.fromhex("ff4fff51"))
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 
 
@@ -31,6 +32,10 @@ def is_cut_short(file: BinaryIO) -> bool:
         stated = _end_of_gif(file, head)
     elif head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
         stated = _end_of_tiff_directories(file, head, size)
+    elif head.startswith(_JPEG_2000_SIGNATURES):
+        # OpenJPEG notices every cut but one: just after the marker that starts a tile.
+        file.seek(-2, os.SEEK_END)
+        stated = size + (file.read() == b"\xff\x90")
     file.seek(0)
     return stated > size
 

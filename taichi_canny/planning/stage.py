@@ -1,7 +1,8 @@
 """Running a public stage: open its arrays, find or make its plan, allocate, and execute."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from taichi_canny.interop import gpu_arrays, host, taichi_arrays, torch_tensors  # noqa: F401 (they register kinds)
@@ -134,16 +135,22 @@ def _open(name: str, array: Any, device: Device, writable: bool = False) -> Oper
         raise family(f"{name} cannot be used: {str(error).rstrip('.')}.") from None
 
 
+@dataclass(frozen=True, repr=False)
+class _Unusable:
+    """Stands for an option that cannot be a key, such as a dict, so that the stage's own check names it."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
 def _frozen(option: Any) -> Any:
     """Lists and arrays as tuples, and NumPy scalars as Python's, so that options can be a key."""
     option = option.tolist() if hasattr(option, "tolist") and not isinstance(option, type) else option
     if isinstance(option, list | tuple):
         return tuple(_frozen(item) for item in option)
-    try:
-        hash(option)
-    except TypeError:
-        raise TypeError(f"{option!r} is not a number, a string or a sequence, so it cannot be an option.") from None
-    return option
+    return option if isinstance(option, Hashable) else _Unusable(repr(option))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -42,7 +42,7 @@ def _buffer_size(limit: int, nbytes: int) -> int:
 
 
 class Device:
-    """What all backends share. The runtime is dead once `owner.prog` is None."""
+    """What all backends share."""
 
     timing = "host"
     pool: Pool
@@ -56,6 +56,10 @@ class Device:
         self.kernels: dict[Any, Any] = {}
         self.loaded: set[Any] = set()
         self.plans: dict[Any, Any] = {}
+
+    @property
+    def has_ended(self) -> bool:
+        return self.owner.prog is None
 
     def enter(self) -> Any:
         """Prepare this thread for device calls. Unless the result is None, pass it to `leave` afterwards."""

@@ -31,7 +31,7 @@ _USE_SPAWN = (
 
 def live() -> Device:
     """The device, started or adopted if need be. The caller holds `lock`."""
-    if device is None or device.owner.prog is None:
+    if device is None or device.owner.prog is None:  # `has_ended`, without a call on every stage's path
         return _connect(_named or _checked(os.environ.get(VARIABLE) or "auto", VARIABLE))
     return device
 
@@ -56,7 +56,7 @@ def choose(backend: str) -> None:
         if _checked(backend, "backend") == "auto":
             live()
             return
-        if device is None or device.owner.prog is None or device.backend != backend:
+        if device is None or device.has_ended or device.backend != backend:
             _connect(backend)
         _named = backend
 

@@ -14,5 +14,6 @@ def test_the_folder_benchmark_runs_and_checks_its_outputs(tmp_path):
     subprocess.run([sys.executable, SCRIPT, tmp_path / "results.json", *options], check=True)
     results = json.loads((tmp_path / "results.json").read_text())
     assert (results["version"], results["equals_opencv"]) == (1, True)
-    assert results["memory"]["ten_times"]["report"]["converted"] == 20
+    assert results["memory"]["ten_times"]["report"]["converted"] == 2
+    assert results["memory"]["once"]["report"]["converted"] == 1
     assert results["memory"]["ten_times"]["peak_bytes"] > 0

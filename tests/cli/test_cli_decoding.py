@@ -60,6 +60,18 @@ def test_a_file_cut_at_any_byte_is_refused_or_has_lost_no_pixel(contents):
         assert_array_equal(pixels, whole, f"cut at {length}")
 
 
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_tiled_jpeg_2000_cut_at_any_byte_is_refused(bare):
+    file = io.BytesIO()
+    Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16)).save(
+        file, "JPEG2000", no_jp2=bare, tile_size=(8, 8)
+    )
+    assert read(file.getvalue()).max() == 255
+    for length in range(len(file.getvalue()) - 2):  # the last marker holds no pixel
+        with pytest.raises(FileError):
+            read(file.getvalue()[:length])
+
+
 @pytest.mark.parametrize("imagej", [True, False])
 def test_a_stack_with_one_directory_is_not_read_as_its_first_page(imagej):
     with pytest.raises(FileError, match="lists only its first page"):
