@@ -32,7 +32,7 @@ _METHOD = f"""\
   the median of the rounds' ratios. Start-up is timed once. The bars in the charts span the rounds.
 - **Two times.** *Back to back* is a burst of {THOROUGH.burst_seconds * 1e3:g} ms ({QUICK.burst_seconds * 1e3:g} ms \
 outside the targets) with one wait at its end.
-  *One call* includes its own wait.
+  *One call* includes its own wait. A wait takes about a millisecond on Vulkan, which inflates its short bursts.
 - **Inputs** rotate through {ROTATION_BYTES >> 20} MiB, so that the cache does not hold them; small frames through at \
 most {THOROUGH.most_inputs} buffers
   ({QUICK.most_inputs} outside the targets).

@@ -37,6 +37,7 @@ LARGE_FILTERS = {
     "`resize` up, Lanczos": Case("resize", channels=3, method="lanczos", zoom=2),
     "`pack_chw`": Case("pack_chw", size=UHD_8K, channels=3),
 }
+LARGER_PICKING = Case("resize", size=(11520, 6480), channels=3, method="nearest", zoom=0.4)
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,8 @@ TARGETS = (
         _against(_GPU_PEERS, f"8K {title}", [case], 1 / 1.5, rival="fastest GPU peer")
         for title, case in LARGE_FILTERS.items()
     ),
+    # At 8K our call to pick pixels is still bound by its launch.
+    _against(_GPU_PEERS, "12K `resize` down, nearest", [LARGER_PICKING], 1 / 1.5, rival="fastest GPU peer"),
     _against(CUCIM, "4K uint16", [Case(dtype="uint16")], 10),
     _against_frame("4K with a mask", [Case("masked")], 1.15),
     _against_frame("4K `auto_thresholds`, the slowest rule", THRESHOLD_RULES, 1),

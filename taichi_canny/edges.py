@@ -122,7 +122,8 @@ def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str,
     passes |= {"output": dst.nbytes} if dst else {"flag": state.nbytes // 10}
     arguments |= {"samples": samples_of(src), "maths": maths, "band": band_rows(job, part, maths.strip), **rules}
     grid = job.device.grid._replace(simd=maths.lanes == 2)
-    if job.device.backend == "cuda" and not maths.wide and part.channels * maths.aperture <= 9:
+    rows_in_registers = part.channels * maths.aperture * (1 if maths.lanes == 2 else 3)  # one lane needs far more
+    if job.device.backend == "cuda" and not maths.wide and rows_in_registers <= 9:
         grid = grid._replace(block=2 * grid.block)  # holds the compiler to 128 registers, which these nearly fit
     job.launch(fused.canny, passes, [dst] if dst else [], grid=grid, passes=tuple(passes), **arguments)
     return state

@@ -59,8 +59,7 @@ def _resize(job: Job, layout: Any, value_range: Any, size: tuple[int, int], inte
         columns = tables.for_columns(columns, images.width)
     arguments = {
         "source": {"height": images.height, "width": images.width},
-        "columns": job.plan.table(columns),
-        "rows": job.plan.table(rows),
+        "table": job.plan.table(np.concatenate([columns, rows])),
         "averaging": averaging,
     }
     # When enlarging, a band reads `taps - 1` source rows that the one above it has read too.

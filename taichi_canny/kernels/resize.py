@@ -67,6 +67,11 @@ def column_entries(table: Static, strip: Static, length: Static, index: Static):
 
 
 @ti.func
+def row_entry(table: Static, strip: Static, y, length: Static, index: Static):
+    return ti.i32(table[(strip.target_width + y) * length + index])
+
+
+@ti.func
 def per_byte(per_pixel, strip: Static):
     return ti.Vector([per_pixel[k // strip.method.step] for k in ti.static(range(strip.method.span))])
 
@@ -95,23 +100,23 @@ def write_row(dst: Static, strip: Static, y, levels):
 
 
 @ti.func
-def pick(src: Static, dst: Static, columns: Static, rows: Static, strip: Static):
-    starts = column_entries(columns, strip, 1, 0)
+def pick(src: Static, dst: Static, table: Static, strip: Static):
+    starts = column_entries(table, strip, 1, 0)
     for y in range(strip.top, strip.bottom):
-        write_row(dst, strip, y, read_taps(src, strip, ti.i32(rows[y]), starts, 1)[0])
+        write_row(dst, strip, y, read_taps(src, strip, row_entry(table, strip, y, 1, 0), starts, 1)[0])
 
 
 @ti.func
-def blend(src: Static, dst: Static, columns: Static, rows: Static, strip: Static, height):
+def blend(src: Static, dst: Static, table: Static, strip: Static, height):
     """Linear or Lanczos interpolation. The latest rows, blended across, are kept for the next row of the target."""
     taps, span = ti.static(strip.method.taps, strip.method.span)
     # OpenCV's linear sums drop bits at two places on the way, to fit 16-bit lanes. Its Lanczos sums drop none.
     after_across, after_down, at_end = ti.static((4, 16, 2) if taps == 2 else (0, 0, 22))
-    starts = column_entries(columns, strip, taps + 1, 0)
-    weights = [per_byte(column_entries(columns, strip, taps + 1, tap + 1), strip) for tap in ti.static(range(taps))]
+    starts = column_entries(table, strip, taps + 1, 0)
+    weights = [per_byte(column_entries(table, strip, taps + 1, tap + 1), strip) for tap in ti.static(range(taps))]
     recent, unread = [ti.Vector.zero(ti.i32, span) for _ in ti.static(range(taps))], -taps
     for y in range(strip.top, strip.bottom):
-        first = ti.i32(rows[y * (taps + 1)])
+        first = row_entry(table, strip, y, taps + 1, 0)
         for row in range(ti.max(unread, first), first + taps):
             levels = read_taps(src, strip, ti.max(ti.min(row, height - 1), 0), starts, taps)
             blended = levels[0] * weights[0]
@@ -121,7 +126,7 @@ def blend(src: Static, dst: Static, columns: Static, rows: Static, strip: Static
             recent[taps - 1] = blended >> after_across
         unread, total = first + taps, ti.Vector.zero(ti.i32, span) + 2 ** (at_end - 1)
         for tap in ti.static(range(taps)):
-            total += (recent[tap] * ti.i32(rows[y * (taps + 1) + tap + 1])) >> after_down
+            total += (recent[tap] * row_entry(table, strip, y, taps + 1, tap + 1)) >> after_down
         total >>= at_end
         write_row(dst, strip, y, total if ti.static(taps == 2) else ti.max(ti.min(total, 255), 0))
 
@@ -148,8 +153,8 @@ def to_levels(values):
 
 
 @ti.func
-def average_blocks(src: Static, dst: Static, columns: Static, rows: Static, strip: Static, averaging: Static):
-    starts, across, down = column_entries(columns, strip, 2, 0), ti.i32(columns[1]), ti.i32(rows[1])
+def average_blocks(src: Static, dst: Static, table: Static, strip: Static, averaging: Static):
+    starts, across, down = column_entries(table, strip, 2, 0), ti.i32(table[1]), row_entry(table, strip, 0, 2, 1)
     for y in range(strip.top, strip.bottom):
         total = ti.Vector.zero(ti.i32, strip.method.span)
         for row in range(y * down, (y + 1) * down):
@@ -166,13 +171,13 @@ def later_weight(tap, count, inner, last):
 
 
 @ti.func
-def average_areas(src: Static, dst: Static, columns: Static, rows: Static, strip: Static, zero):
-    starts, count = column_entries(columns, strip, 5, 0), column_entries(columns, strip, 5, 1)
-    first, inner, last = [as_floats(column_entries(columns, strip, 5, index)) for index in ti.static(range(2, 5))]
+def average_areas(src: Static, dst: Static, table: Static, strip: Static, zero):
+    starts, count = column_entries(table, strip, 5, 0), column_entries(table, strip, 5, 1)
+    first, inner, last = [as_floats(column_entries(table, strip, 5, index)) for index in ti.static(range(2, 5))]
     latest, across = -1, ti.Vector.zero(ti.f32, strip.method.span)
     for y in range(strip.top, strip.bottom):
-        top, height = ti.i32(rows[5 * y]), ti.i32(rows[5 * y + 1])
-        down = as_floats(ti.Vector([rows[5 * y + index] for index in ti.static(range(2, 5))]))
+        top, height = row_entry(table, strip, y, 5, 0), row_entry(table, strip, y, 5, 1)
+        down = as_floats(ti.Vector([row_entry(table, strip, y, 5, index) for index in ti.static(range(2, 5))]))
         total = ti.Vector.zero(ti.f32, strip.method.span)
         for row in range(top, top + height):
             if row != latest:  # a row that two areas share is summed once
@@ -199,8 +204,7 @@ def resize(
     dst_at: Rows,
     size: Size,
     strips: Strips,
-    columns: Words,
-    rows: Words,
+    table: Words,  # an entry for each column of the target, and then for each row
     averaging: Averaging,
     method: Static,
     grid: Static,
@@ -215,12 +219,12 @@ def resize(
             pixels = ti.min(column * method.pixels + ti.Vector(ti.static(list(range(method.pixels)))), size.width - 1)
             strip = ti.static(Strip(*reading, *writing, top, bottom, pixels, method))
             if ti.static(method.taps == 1):
-                pick(src, dst, columns, rows, strip)
+                pick(src, dst, table, strip)
             elif ti.static(not method.averages) or averaging.rule == BLEND:
-                blend(src, dst, columns, rows, strip, source.height)
+                blend(src, dst, table, strip, source.height)
             elif ti.static(method.averages):
                 if averaging.rule == BLOCKS:
-                    average_blocks(src, dst, columns, rows, strip, averaging)
+                    average_blocks(src, dst, table, strip, averaging)
                 else:
-                    average_areas(src, dst, columns, rows, strip, averaging.zero)
+                    average_areas(src, dst, table, strip, averaging.zero)
             item += step
