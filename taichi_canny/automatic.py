@@ -11,7 +11,8 @@ from taichi_canny import criteria
 from taichi_canny.edges import DEPTHS, arithmetic, band_rows, in_lanes, samples_of
 from taichi_canny.interop.kind import Place
 from taichi_canny.planning import levels, moves, steps
-from taichi_canny.planning.job import Frames, Job, is_interleaved
+from taichi_canny.planning.frames import Frames, is_interleaved
+from taichi_canny.planning.job import Job
 from taichi_canny.planning.stage import stage
 from taichi_canny.planning.view import View
 from taichi_canny.runtime.device import Grid

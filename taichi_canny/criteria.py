@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from taichi_canny.planning import levels
-from taichi_canny.planning.job import Frames, Job, as_frames
+from taichi_canny.planning.frames import Frames, as_frames
+from taichi_canny.planning.job import Job
 from taichi_canny.runtime.launch import Late
 
 NAMES = ("mask", "low", "high")  # as a stage's last inputs

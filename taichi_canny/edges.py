@@ -5,7 +5,8 @@ from typing import Any
 
 from taichi_canny import criteria
 from taichi_canny.interop.layout import with_channels
-from taichi_canny.planning.job import LEVELS, Frames, Job, is_interleaved, is_tidy
+from taichi_canny.planning.frames import Frames, is_interleaved, is_tidy
+from taichi_canny.planning.job import LEVELS, Job
 from taichi_canny.planning.stage import stage
 from taichi_canny.planning.view import View
 

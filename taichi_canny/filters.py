@@ -11,7 +11,8 @@ import numpy as np
 from taichi_canny import strips, taps
 from taichi_canny.edges import samples_of
 from taichi_canny.interop.layout import with_channels
-from taichi_canny.planning.job import Frames, Job, is_interleaved
+from taichi_canny.planning.frames import Frames, is_interleaved
+from taichi_canny.planning.job import Job
 from taichi_canny.planning.stage import stage
 
 MAX_WINDOW = 4095

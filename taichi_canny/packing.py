@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from taichi_canny.planning import levels, moves
-from taichi_canny.planning.job import Frames, Job, as_frames
+from taichi_canny.planning.frames import Frames, as_frames
+from taichi_canny.planning.job import Job
 from taichi_canny.planning.stage import stage
 
 DTYPES = ("float32", "float16")

@@ -11,7 +11,8 @@ from taichi_canny.edges import DEPTHS, arithmetic, forest_bytes, in_lanes, launc
 from taichi_canny.image import Image
 from taichi_canny.interop.kind import Place, kind_of
 from taichi_canny.planning import moves
-from taichi_canny.planning.job import Frames, Job, as_frames, is_interleaved
+from taichi_canny.planning.frames import Frames, as_frames, is_interleaved
+from taichi_canny.planning.job import Job
 from taichi_canny.planning.stage import stage
 from taichi_canny.planning.view import View
 from taichi_canny.runtime.pool import size_class

@@ -7,7 +7,8 @@ import numpy as np
 
 from taichi_canny import resize_tables as tables
 from taichi_canny import strips
-from taichi_canny.planning.job import Frames, Job
+from taichi_canny.planning.frames import Frames
+from taichi_canny.planning.job import Job
 from taichi_canny.planning.stage import stage
 
 MAX_SIDE = 65536

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from taichi_canny import criteria
 from taichi_canny.edges import DEPTHS, arithmetic, destination, forest_bytes, samples_of
 from taichi_canny.interop.layout import with_channels
-from taichi_canny.planning.job import Frames, Job
+from taichi_canny.planning.frames import Frames
+from taichi_canny.planning.job import Job
 from taichi_canny.planning.stage import stage
 from taichi_canny.planning.view import View
 

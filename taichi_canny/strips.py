@@ -5,7 +5,8 @@ import operator
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
-from taichi_canny.planning.job import Frames, Job, is_interleaved
+from taichi_canny.planning.frames import Frames, is_interleaved
+from taichi_canny.planning.job import Job
 from taichi_canny.planning.view import View
 from taichi_canny.runtime.cuda import MULTIPROCESSORS, CudaDevice
 from taichi_canny.runtime.device import Device, Grid

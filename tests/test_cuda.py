@@ -337,6 +337,24 @@ def test_the_callers_context_stays_current(tmp_path):
     run_program(tmp_path, program)
 
 
+def test_a_dropped_host_result_stays_whole_for_a_copy_that_is_still_pending():
+    step = np.tile(np.repeat(np.array([0, 255], np.uint8), 8), (4096, 1))
+    expected, flat, side = opencv_edges(step), np.zeros_like(step), torch.cuda.Stream()
+    seen = torch.zeros(step.shape, dtype=torch.uint8, device="cuda")
+    for _ in range(20):  # fills the pool, which may wait
+        tc.canny(flat, LOW, HIGH)
+    edges = torch.from_numpy(tc.canny(step, LOW, HIGH))
+    assert edges.is_pinned() and expected.any()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(SLOW)
+        seen.copy_(edges, non_blocking=True)
+    del edges
+    for _ in range(20):
+        tc.canny(flat, LOW, HIGH)
+    side.synchronize()
+    assert_same(seen, expected)
+
+
 def test_a_pinned_result_is_ordinary_memory_across_a_fork(tmp_path):
     program = """
         from taichi_canny.runtime import session

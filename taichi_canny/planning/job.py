@@ -3,75 +3,20 @@
 import contextlib
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from taichi_canny.interop import layout as layouts
 from taichi_canny.interop.kind import ITEM_BYTES, KINDS, Place, Spec, contiguous_strides
 from taichi_canny.planning import levels, moves, steps
+from taichi_canny.planning.aliasing import DISJOINT, IDENTICAL, OVERLAPPING
+from taichi_canny.planning.frames import Frames, as_frames, is_interleaved, is_packed, is_tidy
 from taichi_canny.planning.plan import Plan, record_of
 from taichi_canny.planning.view import View, merge_axes, packed_strides
 from taichi_canny.runtime.device import Device, GraphicsDevice
 
 MAX_ARRAY_BYTES = 2**38
 LEVELS = ("uint8", *levels.RANGED)  # the dtypes of an 8-bit image
-DISJOINT, IDENTICAL, OVERLAPPING = range(3)  # how an `out` lies against the inputs
-
-
-@dataclass(frozen=True)
-class Frames:
-    """An array as images. Its view's axes are the batch axes, H, W and C."""
-
-    view: View
-    layout: str
-    samples: str  # the dtype that kernels read or write
-    value_range: tuple[float, float] | None = None  # what 8-bit samples are stored as, if not as uint8
-
-    @property
-    def batch(self) -> tuple[int, ...]:
-        return self.view.shape[:-3]
-
-    @property
-    def height(self) -> int:
-        return self.view.shape[-3]
-
-    @property
-    def width(self) -> int:
-        return self.view.shape[-2]
-
-    @property
-    def channels(self) -> int:
-        return self.view.shape[-1]
-
-    def shape_as(self, layout: str, **sizes: int) -> tuple[int, ...]:
-        """Its shape in a layout with the same batch axes, with any of H, W and C replaced."""
-        known, batch = {"H": self.height, "W": self.width, "C": self.channels} | sizes, iter(self.batch)
-        return tuple(known[letter] if letter in known else next(batch) for letter in layout)
-
-
-def as_frames(view: View, layout: str) -> View:
-    view = view.transpose(layouts.axis_order(layout))
-    return view if "C" in layout else view.splice(len(layout), len(layout), [1], [0])
-
-
-def is_interleaved(view: View) -> bool:
-    """Whether a pixel's channels lie closer together than its neighbours do."""
-    return view.shape[-1] > 1 and 0 < abs(view.strides[-1]) < abs(view.strides[-2] or 2 * view.itemsize)
-
-
-def is_packed(view: View, interleaved: bool) -> bool:
-    size, (*_, width, channels), (*_, column, channel) = view.itemsize, view.shape, view.strides
-    if interleaved and channels > 1:
-        return channel == size and (width == 1 or column == size * channels)
-    return width == 1 or column == size
-
-
-def is_tidy(view: View) -> bool:
-    """Whether every packed row consists of whole words."""
-    interleaved = is_interleaved(view)
-    row_bytes = view.shape[-2] * view.itemsize * (view.shape[-1] if interleaved else 1)
-    planes = interleaved or view.strides[-1] % 4 == 0
-    return planes and view.aligned_to(4, slice(-2)) and (view.padded or row_bytes % 4 == 0)
 
 
 class Job:

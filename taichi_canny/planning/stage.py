@@ -1,15 +1,14 @@
 """Running a public stage: open its arrays, find or make its plan, allocate, and execute."""
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from taichi_canny.interop import gpu_arrays, host, taichi_arrays, torch_tensors  # noqa: F401 (they register kinds)
-from taichi_canny.interop.kind import KINDS, Operand, Place, Spec, kind_of
-from taichi_canny.planning.job import DISJOINT, IDENTICAL, OVERLAPPING, Job
+from taichi_canny.interop.kind import KINDS, Operand, Place, kind_of
+from taichi_canny.planning.aliasing import DISJOINT, aliasing_of
+from taichi_canny.planning.job import Job
 from taichi_canny.planning.plan import Plan
-from taichi_canny.planning.view import View
 from taichi_canny.runtime import receipt, session
 from taichi_canny.runtime.cuda_driver import LEGACY_STREAM
 from taichi_canny.runtime.device import Device
@@ -57,7 +56,7 @@ class Stage:
                 operands.append(None if array is None else _open(name, array, device, writable=True))
             specs = tuple([operand and operand[0] for operand in operands])
             slots = [operand and operand[1] for operand in operands]
-            aliasing = _aliasing(operands, len(inputs)) if outs else DISJOINT
+            aliasing = aliasing_of(operands, len(inputs)) if outs else DISJOINT
             streams = {operand[3] for operand in operands if operand and operand[3]}
         try:
             plan = device.plans[self, len(inputs), specs, options, aliasing]
@@ -151,34 +150,3 @@ def _frozen(option: Any) -> Any:
     if isinstance(option, list | tuple):
         return tuple(_frozen(item) for item in option)
     return option if isinstance(option, Hashable) else _Unusable(repr(option))
-
-
-@functools.lru_cache(maxsize=1024)
-def _footprint(spec: Spec) -> tuple[int, int, tuple[Any, ...]]:
-    view = View.of(0, spec)
-    walk = [(size, stride) for size, stride in zip(view.shape, view.strides, strict=True) if size > 1]
-    return *view.bounds, (view.itemsize, *walk)
-
-
-def _relation(first: Operand, second: Operand) -> int:
-    (first_start, first_end, first_walk), (start, end, walk) = _footprint(first[0]), _footprint(second[0])
-    if isinstance(first[1], int) and isinstance(second[1], int):
-        start, end = start + second[1] - first[1], end + second[1] - first[1]
-    elif first[1] is not second[1]:
-        return DISJOINT
-    if end <= first_start or first_end <= start:
-        return DISJOINT
-    return IDENTICAL if (start, walk) == (first_start, first_walk) else OVERLAPPING
-
-
-def _aliasing(operands: list[Operand | None], inputs: int) -> int:
-    """IDENTICAL if the only `out` is the first input, element for element, and shares memory with no other."""
-    worst = DISJOINT
-    for position in range(inputs, len(operands)):
-        for earlier in range(position):
-            out, other = operands[position], operands[earlier]
-            if out and other and (relation := _relation(other, out)):
-                if earlier >= inputs and relation == IDENTICAL and out[0].nbytes:
-                    raise ValueError("out holds the same array twice, but each result needs its own.")
-                worst = max(worst, relation if earlier == 0 and len(operands) == inputs + 1 else OVERLAPPING)
-    return worst

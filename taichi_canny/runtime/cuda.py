@@ -123,6 +123,7 @@ class CudaDevice(Device):
         except MemoryError:  # the system's limit on locked memory
             return np.empty(shape, dtype)
         pool.trim(room)
+        lease.buffer.exported = True  # the caller may start a copy from it, on any stream, and then drop it
         lease.__array_interface__ = {"shape": (nbytes,), "typestr": "|u1", "data": (lease.buffer.handle, False)}
         return np.asarray(lease).view(dtype).reshape(shape)
 

@@ -17,6 +17,7 @@ from taichi_canny.runtime.device import host_buffer
 from taichi_canny.runtime.pool import Buffer, Pool
 
 PINNED_RESULT_BYTES = 2**28
+PINNED_QUARANTINE = 8, 2**26  # buffers and bytes
 RING_BYTES = 2**25
 SLAB_BYTES = 2**24
 PIECE_BYTES = 2**19
@@ -41,7 +42,8 @@ def _unpin(buffers: list[Buffer]) -> None:
 
 
 def pinned_pool() -> Pool:
-    return Pool(_pin, _unpin, lambda: None)
+    """For results. The call that takes a buffer waits for the device anyway, so settling counts as no further wait."""
+    return Pool(_pin, _unpin, driver().cuCtxSynchronize, PINNED_QUARANTINE)
 
 
 class _Slab:

@@ -51,8 +51,13 @@ class Pool:
     """
 
     def __init__(
-        self, allocate: Callable[[int], Buffer], free: Callable[[list[Buffer]], None], settle: Callable[[], None]
+        self,
+        allocate: Callable[[int], Buffer],
+        free: Callable[[list[Buffer]], None],
+        settle: Callable[[], None],
+        quarantine_limits: tuple[int, int] = (QUARANTINE_BUFFERS, QUARANTINE_BYTES),
     ) -> None:
+        self._quarantine_limits = quarantine_limits
         self._allocate, self._free, self._settle = allocate, free, settle
         self.returned: deque[Buffer] = deque()
         self._by_size: defaultdict[int, list[Buffer]] = defaultdict(list)
@@ -84,8 +89,8 @@ class Pool:
             buffer = self.returned.popleft()
             if buffer.exported:
                 self._quarantine.append(buffer)
-                held = self._quarantine
-                if len(held) > QUARANTINE_BUFFERS or sum(each.nbytes for each in held) > QUARANTINE_BYTES:
+                held, (most_buffers, most_bytes) = self._quarantine, self._quarantine_limits
+                if len(held) > most_buffers or sum(each.nbytes for each in held) > most_bytes:
                     self._lift_quarantine()
             else:
                 self._by_size[buffer.nbytes].append(buffer)
