@@ -102,6 +102,19 @@ def test_the_first_call_may_come_after_the_main_thread_has_ended(tmp_path):
     assert done.stdout == "done\n", done.stderr
 
 
+def test_the_program_may_start_taichi_again_after_only_a_worker_has_called(tmp_path):
+    program = """
+        from concurrent.futures import ThreadPoolExecutor
+
+        ThreadPoolExecutor().submit(check).result()
+        import taichi as ti
+
+        ti.init(arch=getattr(ti, os.environ["TAICHI_CANNY_BACKEND"]), enable_fallback=False)
+        check()
+    """
+    run_program(tmp_path, program)
+
+
 def test_calls_work_where_no_thread_can_be_started(tmp_path):
     program = """
         import threading

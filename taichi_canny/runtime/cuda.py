@@ -1,8 +1,10 @@
 """The CUDA backend: raw device memory, the caller's context, and order against the caller's streams."""
 
+import atexit
 import contextlib
 import functools
 import math
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_float, c_int, c_uint64, c_void_p
@@ -63,6 +65,22 @@ def _memory() -> tuple[Pool, Pool, Uploader]:
     return Pool(_allocate, _free, _settle), pinned_pool(), Uploader()
 
 
+def _give_teardown_a_context(runtime: Any) -> None:
+    """Taichi ends a runtime on whichever thread exits or calls `ti.init`, and aborts if that one has no context."""
+    cuda, pid, clear = driver(), os.getpid(), runtime.clear
+
+    def provide() -> None:
+        if os.getpid() == pid and not cuda.get(c_void_p, cuda.cuCtxGetCurrent):
+            cuda.cuCtxSetCurrent(cuda.context)
+
+    def clear_in_context() -> None:
+        provide()
+        clear()
+
+    runtime.clear = clear_in_context
+    atexit.register(provide)
+
+
 class CudaDevice(Device):
     timing = "device"
 
@@ -70,6 +88,7 @@ class CudaDevice(Device):
         cuda = self.cuda = driver()
         threads = cuda.attribute(MULTIPROCESSORS) * cuda.attribute(THREADS_PER_MULTIPROCESSOR)
         super().__init__(owner, "cuda", cuda.device_name(), Grid(threads, 128, wide_stores=True))
+        _give_teardown_a_context(owner)
         self._current = c_void_p()
         self._current_reference = byref(self._current)
         self._borrowed: deque[tuple[int, Any]] = deque()
