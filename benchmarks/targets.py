@@ -153,7 +153,7 @@ TARGETS = (
         _against(_GPU_PEERS, f"8K {title}", [case], 1 / 1.5, rival="fastest GPU peer")
         for title, case in LARGE_FILTERS.items()
     ),
-    # At 8K our call to pick pixels is still bound by its launch.
+    # At 8K, picking pixels takes little longer than our launch.
     _against(_GPU_PEERS, "12K `resize` down, nearest", [LARGER_PICKING], 1 / 1.5, rival="fastest GPU peer"),
     _against(CUCIM, "4K uint16", [Case(dtype="uint16")], 10),
     _against_frame("4K with a mask", [Case("masked")], 1.15),
