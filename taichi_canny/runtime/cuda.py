@@ -93,13 +93,9 @@ class CudaDevice(Device):
         self._current_reference = byref(self._current)
         self._borrowed: deque[tuple[int, Any]] = deque()
         self._spare_events: list[int] = []
-        entered = self.enter()
-        try:
+        with self.entered():
             self.pool, self._pinned, self.uploader = _memory()
             self._handover, self._start, self._stop = cuda.new_event(), cuda.new_event(True), cuda.new_event(True)
-        finally:
-            if entered is not None:
-                self.leave(entered)
 
     def enter(self) -> int | None:
         self.cuda.cuCtxGetCurrent(self._current_reference)

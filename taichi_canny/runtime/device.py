@@ -1,9 +1,10 @@
 """A live Taichi runtime, with the memory and waiting that differ between backends."""
 
+import contextlib
 import functools
 import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,6 +68,16 @@ class Device:
 
     def leave(self, entered: Any) -> None:
         """Undo `enter`."""
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """`enter` and `leave` around a block. A stage calls the two itself, to save the microsecond."""
+        previous = self.enter()
+        try:
+            yield
+        finally:
+            if previous is not None:
+                self.leave(previous)
 
     def wait(self) -> None:
         """Block until all launched work is done."""

@@ -41,12 +41,8 @@ def active() -> Iterator[Device]:
     """Hold the lock, with this thread ready for device calls."""
     with lock:
         current = live()
-        entered = current.enter()
-        try:
+        with current.entered():
             yield current
-        finally:
-            if entered is not None:
-                current.leave(entered)
 
 
 def choose(backend: str) -> None:
@@ -105,10 +101,8 @@ def _install(candidate: Device) -> Device:
     global device
     containers.disarm_stale()
     if device is not None and device.backend == "cuda":  # its memory outlives its runtime
-        entered = device.enter()
-        device.empty_cache()
-        if entered is not None:
-            device.leave(entered)
+        with device.entered():
+            device.empty_cache()
     device, trusted = candidate, candidate.backend in ("cuda", "cpu")
     try:
         with receipt.paused():
