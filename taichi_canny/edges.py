@@ -96,6 +96,13 @@ def forest_bytes(images: Frames) -> int:
     return 4 * PLANES * -(-images.height // 4) * -(-images.width // 8)
 
 
+def forest_passes(nbytes: int) -> dict[str, int]:
+    """The bytes that the union and the flag pass write, of a state this large: the parents, and the first plane."""
+    from taichi_canny.kernels.forest import PLANES
+
+    return {"union": nbytes // PLANES * (PLANES - 2), "flag": nbytes // PLANES}
+
+
 def band_rows(job: Job, part: Frames, strip: int) -> int:
     """Rows per thread: as many as leave every thread a strip, since each band reads a few rows twice."""
     grid = job.device.grid.heavy
@@ -119,8 +126,10 @@ def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str,
 
     state = job.plan.scratch((math.prod(part.batch) * forest_bytes(part),))
     arguments = {"src": src, "state": state, "size": src, **(destination(job, dst) if dst else {})}
-    passes = {"classify": state.nbytes, "union": state.nbytes * 8 // 10}
-    passes |= {"output": dst.nbytes} if dst else {"flag": state.nbytes // 10}
+    passes = {"classify": state.nbytes, **forest_passes(state.nbytes)}
+    if dst:  # the output pass flags on its way
+        del passes["flag"]
+        passes["output"] = dst.nbytes
     arguments |= {"samples": samples_of(src), "maths": maths, "band": band_rows(job, part, maths.strip), **rules}
     grid = job.device.grid._replace(simd=maths.lanes == 2)
     rows_in_registers = part.channels * maths.aperture * (1 if maths.lanes == 2 else 3)  # one lane needs far more

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from taichi_canny import criteria
-from taichi_canny.edges import DEPTHS, arithmetic, destination, forest_bytes, samples_of
+from taichi_canny.edges import DEPTHS, arithmetic, destination, forest_bytes, forest_passes, samples_of
 from taichi_canny.interop.layout import with_channels
 from taichi_canny.planning.frames import Frames
 from taichi_canny.planning.job import Job
@@ -205,7 +205,7 @@ def _schedule(job: Job, maths: Any, sources: dict[str, Frames], results: dict[st
                 arguments |= {"gradients": samples_of(views["dx"]), **rules.arguments(*parts)}
             if connects:
                 state = frames * forest
-                passes |= {"tile": state, "union": state * 8 // 10, "flag": state // 10, "output": views["dst"].nbytes}
+                passes |= {"tile": state, **forest_passes(state), "output": views["dst"].nbytes}
                 arguments |= destination(job, arguments.pop("dst"))
             written = [views[name] for name in results]
             job.launch(staged.stages, passes, written, size=like, passes=tuple(passes), **arguments)
