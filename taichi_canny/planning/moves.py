@@ -11,8 +11,10 @@ from taichi_canny.planning import steps
 from taichi_canny.planning.plan import Plan
 from taichi_canny.planning.view import View, merge_axes, packed_strides
 from taichi_canny.runtime.cuda import CudaDevice
+from taichi_canny.runtime.vulkan_direct import DirectVulkanDevice
 
 PART_BYTES = 2**28  # of any one array that a launch works on, unless a single frame is larger
+_Downloads = CudaDevice | DirectVulkanDevice  # elsewhere a kernel is given the host's memory
 
 
 def _compact_on_host(plan: Plan, view: View, dtype: str) -> View:
@@ -37,7 +39,15 @@ def inbound(plan: Plan, view: View, *, narrow_float64: bool = True) -> View:
         plan.steps.append(steps.host_copy(source, view))
     if isinstance(device, CudaDevice):
         source, view = view, plan.scratch(view.shape, dtype, view.strides)
-        plan.steps.append(steps.transfer(device.uploader.upload, source, view))
+        plan.steps.append(steps.upload(device, source, view))
+    elif isinstance(device, DirectVulkanDevice):
+        plan.require_room(view.span, "an input")
+        source, view = (
+            view,
+            replace(view, slot=plan.staging_slot(), place=Place.DEVICE, offset=view.offset - view.bounds[0]),
+        )
+        plan.steps.append(steps.stage(device, source, view.slot))
+    if view.place is Place.DEVICE:
         plan.uploaded_bytes += view.span
     return view.broadcast(shape)
 
@@ -49,15 +59,15 @@ def outbound(plan: Plan, view: View) -> Iterator[View]:
     if view.place is not Place.HOST:
         yield view
         return
-    # Transfers overwrite all that a view spans, and on Vulkan and Metal whole words.
-    whole_words = all(bound % 4 == 0 for bound in view.bounds)
-    movable = device.backend == "cpu" or (view.span == view.nbytes and (device.backend == "cuda" or whole_words))
+    # Transfers overwrite all that a view spans, and Taichi's own whole words.
+    fits = isinstance(device, _Downloads) or all(bound % 4 == 0 for bound in view.bounds)
+    movable = device.backend == "cpu" or (view.span == view.nbytes and fits)
     if not movable or not view.aligned_to(view.itemsize):
         staged = _compact_on_host(plan, view, view.dtype)
-    if isinstance(device, CudaDevice):
+    if isinstance(device, _Downloads):
         target = plan.scratch(staged.shape, staged.dtype, staged.strides)
         yield target
-        plan.steps.append(steps.transfer(device.download, target, staged))
+        plan.steps.append(steps.download(device, target, staged))
         plan.downloaded_bytes += staged.span
     else:
         yield staged
@@ -74,19 +84,17 @@ def _halves(views: Sequence[View], axis: int) -> Iterator[list[View]]:
 def copy(plan: Plan, source: View, target: View) -> None:
     """Copy between views of one shape, wherever they are. The target may be int32 or float32 if it is wider."""
     device, same_type = plan.device, source.dtype == target.dtype
+    alike = same_type and source.strides == target.strides and target.span == target.nbytes
     if source.nbytes == 0:
         return
     if (same_type or source.dtype == "float64") and (
         device.backend == "cpu" or source.place is target.place is Place.HOST
     ):
         plan.steps.append(steps.host_copy(source, target))
-    elif (
-        isinstance(device, CudaDevice)
-        and source.place is not target.place
-        and (same_type and source.strides == target.strides and target.span == target.nbytes)
-    ):
-        move = device.uploader.upload if source.place is Place.HOST else device.download
-        plan.steps.append(steps.transfer(move, source, target))
+    elif alike and source.place < target.place and isinstance(device, CudaDevice):
+        plan.steps.append(steps.upload(device, source, target))
+    elif alike and source.place > target.place and isinstance(device, _Downloads):
+        plan.steps.append(steps.download(device, source, target))
     else:
         _copy_in_parts(plan, source, target)
         return

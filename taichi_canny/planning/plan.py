@@ -32,8 +32,8 @@ class Plan:
         self.steps: list[Step | Launch | ContainerCopy] = []
         self._operands = operands
         self._scratch: dict[Place, dict[int, int]] = {Place.DEVICE: {}, Place.HOST: {}}  # slot -> bytes
-        self._lent: list[tuple[Place, int]] = []
-        self._free: list[tuple[Place, int]] = []
+        self._lent: list[tuple[Place | None, int]] = []
+        self._free: list[tuple[Place | None, int]] = []
         self._tables: dict[int, np.ndarray] = {}
         self._unsent_tables: list[int] = []
         self._table_leases: list[Lease] = []
@@ -58,13 +58,21 @@ class Plan:
         if place is Place.DEVICE:
             self.require_room(nbytes, "its working memory")
             nbytes = self.device.buffer_size(nbytes)
+        slot = self._borrow(place)
+        self._scratch[place][slot] = max(self._scratch[place].get(slot, 0), nbytes)
+        return replace(view, slot=slot, offset=first_byte - view.bounds[0])
+
+    def staging_slot(self) -> int:
+        """The first of two slots that a step fills itself."""
+        return self._borrow(None, 2)
+
+    def _borrow(self, place: Place | None, count: int = 1) -> int:
         loan = next((loan for loan in self._free if loan[0] is place), None)
         if loan:
             self._free.remove(loan)
-        slot = loan[1] if loan else self.new_slot()
+        slot = loan[1] if loan else min(self.new_slot() for _ in range(count))
         self._lent.append((place, slot))
-        self._scratch[place][slot] = max(self._scratch[place].get(slot, 0), nbytes)
-        return replace(view, slot=slot, offset=first_byte - view.bounds[0])
+        return slot
 
     def mark(self) -> int:
         return len(self._lent)

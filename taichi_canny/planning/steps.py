@@ -12,8 +12,11 @@ from taichi_canny.interop.dlpack import array_interface
 from taichi_canny.interop.kind import Spec
 from taichi_canny.planning.view import View
 from taichi_canny.runtime import containers, receipt
+from taichi_canny.runtime.cuda import CudaDevice
+from taichi_canny.runtime.cuda_launch import DirectLauncher, launches_directly
 from taichi_canny.runtime.device import Device, GraphicsDevice
 from taichi_canny.runtime.launch import Launcher, Memory
+from taichi_canny.runtime.vulkan_direct import DirectVulkanDevice
 
 Step = Callable[[Sequence[Any], int], None]
 
@@ -39,7 +42,9 @@ class Launch:
     ) -> None:
         self._device, self._kernel, self._arguments = device, kernel, arguments
         self.passes, self._label, self._host_bytes = passes, label, host_bytes
-        self._launcher = Launcher(device, kernel, arguments)
+        self._on_grid = "grid" in arguments  # its items are counted from its numbers, and it uses no containers
+        self._make = DirectLauncher if self._on_grid and launches_directly(device) else Launcher
+        self._launcher = self._make(device, kernel, arguments)
         self._singles: dict[str, Launcher] = {}
         # Where a launch needs no accounting, a call goes straight to it.
         self.run: Step = self._launcher.__call__
@@ -52,9 +57,9 @@ class Launch:
             launcher = self._launcher
             if len(self.passes) > 1:
                 if name not in self._singles:
-                    self._singles[name] = Launcher(self._device, self._kernel, {**self._arguments, "passes": (name,)})
+                    self._singles[name] = self._make(self._device, self._kernel, {**self._arguments, "passes": (name,)})
                 launcher = self._singles[name]
-            if "grid" in self._arguments:  # its items are counted from its numbers
+            if self._on_grid:
                 launcher.load()
             seconds = self._device.timed(functools.partial(launcher, slots, numbers))
             into.stages.append(receipt.Pass(f"{self._label}.{name}", seconds, nbytes))
@@ -113,11 +118,33 @@ def host_copy(source: View, target: View, table: np.ndarray | None = None) -> St
     return step
 
 
-def transfer(move: Callable[[int, int, int], None], source: View, target: View) -> Step:
+def upload(device: CudaDevice, source: View, target: View) -> Step:
     """Move the bytes that a view spans to another with the same strides."""
-    source_start, target_start, nbytes = source.bounds[0], target.bounds[0], source.span
+    move, source_start, target_start, nbytes = device.uploader.upload, source.bounds[0], target.bounds[0], source.span
 
     def step(slots: Sequence[Any], numbers: int) -> None:
         move(slots[target.slot] + target_start, slots[source.slot] + source_start, nbytes)
+
+    return step
+
+
+def stage(device: DirectVulkanDevice, source: View, slot: int) -> Step:
+    """Fill a slot with a buffer of the bytes that a view spans. The next slot holds its lease."""
+    start, nbytes = source.bounds[0], source.span
+
+    def step(slots: Any, numbers: int) -> None:
+        slots[slot + 1] = None  # so that an earlier part's buffer can be reused
+        slots[slot + 1] = lease = device.stage(slots[source.slot] + start, nbytes)
+        slots[slot] = lease.buffer.handle
+
+    return step
+
+
+def download(device: CudaDevice | DirectVulkanDevice, source: View, target: View) -> Step:
+    """The reverse of `upload`."""
+    source_start, target_start, nbytes = source.bounds[0], target.bounds[0], source.span
+
+    def step(slots: Sequence[Any], numbers: int) -> None:
+        device.download(slots[target.slot] + target_start, slots[source.slot], source_start, nbytes)
 
     return step

@@ -122,8 +122,8 @@ class CudaDevice(Device):
         self.cuda.cuEventSynchronize(self._stop)
         return self.cuda.get(c_float, self.cuda.cuEventElapsedTime, self._start, self._stop) / 1e3
 
-    def download(self, target: int, source: int, nbytes: int) -> None:
-        self.cuda.cuMemcpyDtoH(target, source, nbytes)
+    def download(self, target: int, source: int, start: int, nbytes: int) -> None:
+        self.cuda.cuMemcpyDtoH(target, source + start, nbytes)
         receipt.count(waits=1)
 
     def new_host_array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -32,6 +32,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuMemcpyHtoDAsync_v2": (c_void_p, c_void_p, c_size_t, c_void_p),
     "cuMemcpyDtoH_v2": (c_void_p, c_void_p, c_size_t),
     "cuPointerGetAttribute": (POINTER(c_int), c_int, c_void_p),
+    "cuModuleLoadData": (_Handle, c_char_p),
+    "cuModuleGetFunction": (_Handle, c_void_p, c_char_p),
     "cuStreamSynchronize": (c_void_p,),
     "cuStreamWaitEvent": (c_void_p, c_void_p, c_uint),
     "cuStreamIsCapturing": (c_void_p, POINTER(c_int)),
@@ -54,7 +56,7 @@ class Driver:
             raise RuntimeError(f"no NVIDIA driver of version 460 or later was found ({error})") from error
         for name, function in functions.items():
             function.argtypes = _SIGNATURES[name]
-            function.errcheck = self._check
+            function.errcheck = self.check
             setattr(self, name.removesuffix("_v2"), function)
         # This is on every call's path. It never blocks and cannot fail, so it needs neither a check nor the GIL freed.
         self.cuCtxGetCurrent = ctypes.PyDLL(LIBRARY).cuCtxGetCurrent
@@ -84,7 +86,7 @@ class Driver:
     def new_event(self, timed: bool = False) -> int:
         return self.get(c_void_p, self.cuEventCreate, 0 if timed else 2)  # CU_EVENT_DISABLE_TIMING
 
-    def _check(self, status: int, function: Any, arguments: Any) -> int:
+    def check(self, status: int, function: Any, arguments: Any = ()) -> int:
         if status in (0, NOT_READY):
             return status
         text = c_char_p(b"unknown error")

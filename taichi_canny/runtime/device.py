@@ -55,7 +55,7 @@ class Device:
         self.max_buffer = min(max_buffer, MAX_BUFFER_BYTES) // 4 * 4
         self.buffer_size = functools.lru_cache(1024)(functools.partial(_buffer_size, self.max_buffer))
         self.kernels: dict[Any, Any] = {}
-        self.loaded: set[Any] = set()
+        self.loaded: dict[Any, Any] = {}  # the compiled kernels that the driver has, and any handles to them
         self.plans: dict[Any, Any] = {}
 
     @property

@@ -179,7 +179,7 @@ class Launcher:
         traced, compiled = self.prepare()
         if compiled not in self._device.loaded:
             self._device.owner.prog.launch_kernel(compiled, traced.make_launch_context())
-            self._device.loaded.add(compiled)
+            self._device.loaded[compiled] = None
 
     def __call__(self, slots: Sequence[Any], numbers: int) -> None:
         traced, compiled = self._compiled or self.prepare()

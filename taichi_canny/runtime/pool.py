@@ -91,7 +91,8 @@ class Pool:
                 self._quarantine.append(buffer)
                 held, (most_buffers, most_bytes) = self._quarantine, self._quarantine_limits
                 if len(held) > most_buffers or sum(each.nbytes for each in held) > most_bytes:
-                    self._lift_quarantine()
+                    self._settle()
+                    self._release()
             else:
                 self._by_size[buffer.nbytes].append(buffer)
                 self._by_age[buffer] = None
@@ -114,12 +115,19 @@ class Pool:
     def empty(self) -> None:
         self.collect()
         if self._quarantine:
-            self._lift_quarantine()
+            self._settle()
+            self._release()
             self.collect()
         self.trim(0)
 
-    def _lift_quarantine(self) -> None:
-        self._settle()
+    def lift_quarantine(self) -> None:
+        """For when nothing can be working on the buffers that have come back."""
+        for buffer in tuple(self.returned):
+            buffer.exported = False
+        self._release()
+        self.collect()
+
+    def _release(self) -> None:
         for buffer in self._quarantine:
             buffer.exported = False
         self.returned.extend(self._quarantine)

@@ -1,0 +1,73 @@
+"""Threads that share a large copy between the host and memory that a GPU can reach. One core cannot fill the bus."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from queue import SimpleQueue
+
+PIECE_BYTES = 2**19
+HELPERS = min(4, (os.cpu_count() or 1) - 1)
+
+Move = Callable[[int, int], object]  # takes a piece's first byte and its size
+
+
+class _Copy:
+    """Its pieces go to whichever thread is free, so a late helper delays nothing."""
+
+    def __init__(self, move: Move, nbytes: int) -> None:
+        self._move, self._nbytes = move, nbytes
+        self._pieces = iter(range(0, nbytes, PIECE_BYTES))
+        self._helping: list[threading.Lock] = []
+        self._errors: list[Exception] = []
+
+    def work(self) -> None:
+        for first in self._pieces:
+            self._move(first, min(PIECE_BYTES, self._nbytes - first))
+
+    def help(self) -> None:
+        with (busy := threading.Lock()):
+            self._helping.append(busy)
+            try:
+                self.work()
+            except Exception as error:
+                self._errors.append(error)
+
+    def finish(self) -> None:
+        deque(self._pieces, maxlen=0)  # drops those that an interrupt left
+        for busy in self._helping:
+            with busy:
+                pass
+        if self._errors:
+            raise self._errors[0]
+
+
+class Crew:
+    def __init__(self, prepare_thread: Callable[[], object] = int) -> None:
+        self._prepare_thread = prepare_thread
+        self._helpers = 0
+        self._work: SimpleQueue[_Copy] = SimpleQueue()
+
+    def share(self, move: Move, nbytes: int) -> None:
+        """Move every piece of `nbytes`, on this thread and the helpers."""
+        copy = _Copy(move, nbytes)
+        try:
+            for _ in range(min(nbytes // PIECE_BYTES - 1, HELPERS)):
+                self._call_helper(copy)
+            copy.work()
+        finally:  # even after Ctrl-C, no thread may go on using the caller's array
+            copy.finish()
+
+    def _call_helper(self, copy: _Copy) -> None:
+        if self._helpers < HELPERS:
+            try:
+                threading.Thread(target=self._serve, name="taichi_canny copy", daemon=True).start()
+            except RuntimeError:  # no more threads are allowed, and the caller can move every piece itself
+                return
+            self._helpers += 1
+        self._work.put(copy)
+
+    def _serve(self) -> None:
+        self._prepare_thread()
+        while True:
+            self._work.get().help()
