@@ -90,6 +90,7 @@ def join_tile(state: Static, tile, down, across, tiles):
         # A run of pixels along a line is connected already, so two runs need uniting only where they first meet.
         meetings = (inner & ~(inner << 1) & (outer | (outer << 1))) | (outer & ~(outer << 1) & (inner << 1))
         meetings &= (weak | (weak << 1)) & ~ti.u32(1)
+        last = ti.Vector.zero(ti.u32, 2)
         while meetings:
             at = ti.math.popcnt(~meetings & (meetings - 1))
             meetings &= meetings - 1
@@ -102,7 +103,9 @@ def join_tile(state: Static, tile, down, across, tiles):
                 there = key_of(near[3], name_at(names[3], 31), tiles)
             if o >= SIDE:
                 there = key_of(near[1], name_at(names[1], 8 * (o - SIDE) + 7), tiles)
-            unite(state, here, there)
+            if here != last[0] or there != last[1]:  # dense components meet again and again
+                unite(state, here, there)
+            last = ti.Vector([here, there])
 
 
 @ti.func

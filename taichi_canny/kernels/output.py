@@ -31,7 +31,7 @@ def output_pass(
 ):
     """Write the edges. Unless the flag pass has run, it is done on the way."""
     ragged, words, pairs = ti.static(targets)
-    ti.loop_config(block_dim=grid.block)
+    ti.loop_config(block_dim=ti.static(grid.lean_block or grid.block))
     for worker in range(grid.workers):
         down, across, tiles = count_tiles(size)
         tile, stop, step = share(worker, tiles, grid)

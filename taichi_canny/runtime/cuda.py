@@ -86,8 +86,9 @@ class CudaDevice(Device):
 
     def __init__(self, owner: Any) -> None:
         cuda = self.cuda = driver()
-        threads = cuda.attribute(MULTIPROCESSORS) * cuda.attribute(THREADS_PER_MULTIPROCESSOR)
-        super().__init__(owner, "cuda", cuda.device_name(), Grid(threads, 128, wide_stores=True))
+        threads = cuda.attribute(THREADS_PER_MULTIPROCESSOR)  # Taichi compiles for two blocks on each
+        grid = Grid(cuda.attribute(MULTIPROCESSORS) * threads, 128, wide_stores=True, lean_block=threads // 2)
+        super().__init__(owner, "cuda", cuda.device_name(), grid)
         _give_teardown_a_context(owner)
         self._current = c_void_p()
         self._current_reference = byref(self._current)

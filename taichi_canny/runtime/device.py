@@ -25,6 +25,7 @@ class Grid(NamedTuple):
     wide_stores: bool = False  # whether 64-bit words exist
     # On the CPU, compile vectors as SIMD. Taichi then aborts on `abs`, `bit_cast` and the like of a vector.
     simd: bool = False
+    lean_block: int = 0  # on CUDA, the block size that holds a pass to so few registers that all workers run at once
 
     @property
     def heavy(self) -> "Grid":
@@ -134,15 +135,18 @@ class GraphicsDevice(Device):
     def wait(self) -> None:
         self.owner.prog.synchronize()
         self.borrowed.clear()
+        self.waited()
+
+    def waited(self) -> None:
+        """Account for any wait, those inside a download too. Only after `wait` may ndarrays be dropped."""
         self._launches = self._host_bytes = 0
         receipt.count(waits=1)
 
     def launched(self, host_bytes_in: int, host_bytes_out: int) -> None:
         self._launches += 1
         self._host_bytes += host_bytes_in
-        if host_bytes_out:  # Taichi has waited
-            self._launches = self._host_bytes = 0
-            receipt.count(waits=1)
+        if host_bytes_out:
+            self.waited()
         elif self._launches >= self.DRAIN_LAUNCHES or self._host_bytes >= self.DRAIN_BYTES:
             self.wait()
 

@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from taichi_canny.runtime import cuda, vulkan, vulkan_direct
+from taichi_canny.runtime import cuda, rhi, vulkan
 from taichi_canny.runtime.cuda_driver import driver
 from taichi_canny.runtime.device import CpuDevice, Device, GraphicsDevice
+from taichi_canny.runtime.vulkan_direct import DirectVulkanDevice
 
 
 @contextlib.contextmanager
@@ -137,8 +138,8 @@ def adopt(runtime: Any, adapter: vulkan.Adapter | None = None) -> Device:
         return cuda.CudaDevice(runtime)
     if backend == "vulkan":
         adapter = adapter or vulkan.choose_adapter()
-        if vulkan_direct.is_possible():
-            return vulkan_direct.DirectVulkanDevice(runtime, adapter.name, adapter.max_buffer)
+        if rhi.is_reachable():
+            return DirectVulkanDevice(runtime, adapter.name, adapter.max_buffer)
         return GraphicsDevice(runtime, backend, adapter.name, adapter.max_buffer)
     if backend == "metal":
         return GraphicsDevice(runtime, backend, "Apple GPU")

@@ -1,4 +1,4 @@
-"""Names inside Taichi's native library. On Linux it exports few, but its file keeps the whole symbol table.
+"""Names inside Taichi's native library. On x86-64 Linux it exports few, but its file keeps the whole symbol table.
 
 Builds without that table, and other systems, have no such names. Callers then use Taichi's slower Python interface.
 """
@@ -6,6 +6,7 @@ Builds without that table, and other systems, have no such names. Callers then u
 import ctypes
 import functools
 import mmap
+import platform
 import struct
 import sys
 
@@ -39,7 +40,7 @@ def addresses(*names: str) -> list[int]:
     """Where functions or variables of Taichi's library are in this process, or nothing if any cannot be found."""
     from taichi._lib import core
 
-    known = sys.platform == "linux" and core.get_commit_hash().startswith(VERSION)
+    known = (sys.platform, platform.machine()) == ("linux", "x86_64") and core.get_commit_hash().startswith(VERSION)
     values = values_in(core.__file__, (_ANCHOR, *names)) if known else []
     if not values:
         return []

@@ -1,0 +1,138 @@
+"""The routes round Taichi's Python interface, and Taichi's own, which Metal, Windows and stripped builds take."""
+
+import ctypes
+import sys
+import threading
+
+import numpy as np
+import pytest
+from array_kinds import HIGH, LOW, assert_same, opencv_edges, scene
+from programs import run_program
+
+import taichi_canny as tc
+from taichi_canny.planning import moves
+from taichi_canny.runtime import crew, cuda_launch, symbols
+from taichi_canny.runtime.pool import Buffer
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has these routes")
+
+
+def test_a_symbol_is_where_the_loader_put_it(device):
+    from taichi._lib import core
+
+    name = "_ZN6taichi4lang7Program11synchronizeEv"
+    assert symbols.addresses(name) == [symbols.pointer_to(ctypes.CDLL(core.__file__)[name])]
+    assert symbols.addresses(name, name[:-1]) == symbols.addresses(name[1:]) == []
+
+
+@pytest.mark.backend("cuda", "vulkan")
+def test_the_pinned_taichi_takes_the_direct_route(device):
+    assert cuda_launch.launches_directly(device) or type(device).__name__ == "DirectVulkanDevice"
+
+
+@pytest.mark.backend("cuda", "vulkan")
+def test_taichis_own_route_is_exact_too(tmp_path):
+    source = """
+        import cv2
+        from array_kinds import HIGH, LOW, opencv_edges, scene
+        from taichi_canny.runtime import cuda_launch, session, symbols
+
+        symbols.VERSION = "another"
+        for picture in scene(40, 64), scene(21, 35), scene(60, 70)[3:, 1:-2]:
+            edges, around = opencv_edges(picture), np.full(picture.size + 2, 7, np.uint8)
+            with tc.profile() as receipt:
+                assert np.array_equal(tc.canny(picture, LOW, HIGH), edges)
+            assert receipt.uploaded_bytes >= picture.size == receipt.downloaded_bytes and receipt.waits == 1
+            assert np.array_equal(tc.canny(tc.upload(picture), LOW, HIGH).numpy(), edges)
+            assert np.array_equal(tc.canny(picture, LOW, HIGH, out=around[1:-1].reshape(picture.shape)), edges)
+            assert around[0] == around[-1] == 7
+            assert np.array_equal(tc.dilate(picture, 3), cv2.dilate(picture, None))
+            assert len(tc.edge_points(picture, LOW, HIGH).xy) == np.count_nonzero(edges) > 0
+        assert not cuda_launch.launches_directly(session.device) and not hasattr(session.device, "uploads")
+    """
+    run_program(tmp_path, source)
+
+
+@pytest.mark.backend("cuda")
+def test_a_load_that_is_interrupted_can_be_repeated(tmp_path):
+    source = """
+        from taichi_canny.runtime import ptx
+
+        def interrupt(*arguments):
+            raise KeyboardInterrupt
+
+        adapt, ptx.adapt = ptx.adapt, interrupt
+        try:
+            check()
+        except KeyboardInterrupt:
+            ptx.adapt = adapt
+        assert ptx.adapt is adapt
+        check()
+
+        import taichi as ti
+        own = ti.field(ti.i32, 4)
+        own.fill(3)
+        assert own.to_numpy().tolist() == [3] * 4
+    """
+    run_program(tmp_path, source)
+
+
+@pytest.mark.backend("vulkan")
+def test_the_programs_own_submissions_keep_their_fences(device):
+    pointer = device._rhi.create_fence
+    real = pointer.value
+    with device.entered():
+        tc.canny(scene(8, 8), LOW, HIGH)
+        assert pointer.value == device._rhi.no_fence != real
+    with pytest.raises(ValueError, match="aperture"):
+        tc.canny(scene(8, 8), LOW, HIGH, aperture=4)
+    assert pointer.value == real
+
+
+@pytest.mark.backend("vulkan")
+def test_downloads_go_round_the_ring_and_through_it_in_pieces(device, rng, monkeypatch):
+    monkeypatch.setattr(device, "_ring", Buffer(device._ring.handle, 1024))
+    for width in (300, 301, 302, 1023, 1024, 1025, 5000):
+        picture = rng.integers(0, 256, (3, width), np.uint8)
+        assert_same(tc.upload(picture)[1:2].numpy(), picture[1:2])
+
+
+@pytest.mark.backend("vulkan")
+def test_a_wait_between_launches_frees_no_upload_that_is_still_needed(device, monkeypatch):
+    """The thresholds' launch comes between the image's upload and its use, and each part uploads equal sizes."""
+    monkeypatch.setattr(moves, "PART_BYTES", 1000)
+    monkeypatch.setattr(device, "plans", {})
+    monkeypatch.setattr(device, "DRAIN_LAUNCHES", 1)
+    frames, lows = scene(6, 12, 20), np.arange(6) * 10
+    edges = tc.canny(frames, lows, HIGH, mask=np.ones_like(frames), layout="BHW")
+    assert_same(edges, np.stack([opencv_edges(frame, low=int(low)) for frame, low in zip(frames, lows, strict=True)]))
+
+
+@pytest.mark.backend("vulkan")
+def test_uploads_that_have_not_run_keep_their_bytes_and_later_ones_reuse_their_buffers(device):
+    tc.empty_cache()
+    pictures, held = scene(5, 16, 32), []
+    for _ in range(3):
+        images = [tc.upload(picture) for picture in pictures]
+        assert_same(np.stack([image.numpy() for image in images]), pictures)
+        held.append(device.uploads.total_bytes)
+    assert held == [pictures.nbytes] * 3
+    tc.empty_cache()
+    assert device.uploads.total_bytes == 0
+
+
+def test_a_crew_moves_each_piece_once_and_reports_a_helpers_error(monkeypatch):
+    monkeypatch.setattr(crew, "HELPERS", 2)
+    monkeypatch.setattr(crew, "PIECE_BYTES", 10)
+    team, pieces, failed = crew.Crew(), [], threading.Event()
+    team.share(lambda *piece: pieces.append(piece), 45)
+    assert sorted(pieces) == [(0, 10), (10, 10), (20, 10), (30, 10), (40, 5)]
+
+    def fail_on_a_helper(first, size):
+        if threading.current_thread().name == "taichi_canny copy":
+            failed.set()
+            raise OSError("the bus")
+        failed.wait(60)
+
+    with pytest.raises(OSError, match="the bus"):
+        team.share(fail_on_a_helper, 45)
