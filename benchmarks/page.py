@@ -45,8 +45,9 @@ most {THOROUGH.most_inputs} buffers
   it is composed from their calls and NumPy's, in `taichi_canny/bench/contenders`.
 - **Photos** are a mosaic of scikit-image's sample pictures, at thresholds 50 and 150: by NASA, Lav Varshney,
   Rachel Michetti, Stefan van der Walt, SpaceX and CC0Textures, and its picture of the moon.
-- **Hard scenes** are almost wholly weak: paths across the frame (`snake`, `spiral`, `comb`, `diagonals`), one component
+- **Hard scenes** are almost wholly weak: paths across the frame (`snake`, `spiral`, `comb`, `diagonals`, `bars`), one component
   over three quarters of it (`mesh`), or very many small ones (`weak`, `specks`).
+  `bars` is the slowest of 2,500 repeating patterns that a search tried on the H100.
 """
 
 

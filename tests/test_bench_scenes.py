@@ -32,7 +32,14 @@ def test_every_scene_is_drawn_at_a_ragged_size_and_varies(scene, channels):
 @pytest.mark.parametrize("variant", range(scenes.FLIPS))
 @pytest.mark.parametrize(
     "scene, kept",
-    [(scenes.SNAKE, 0.2), (scenes.SPIRAL, 0.2), (scenes.COMB, 0.45), (scenes.DIAGONALS, 0.2), (scenes.MESH, 0.7)],
+    [
+        (scenes.SNAKE, 0.2),
+        (scenes.SPIRAL, 0.2),
+        (scenes.COMB, 0.45),
+        (scenes.DIAGONALS, 0.2),
+        (scenes.MESH, 0.7),
+        (scenes.BARS, 0.45),
+    ],
     ids=name_of,
 )
 def test_weak_paths_carry_a_few_strong_pixels_across_the_frame(scene, kept, variant):

@@ -11,7 +11,8 @@ OPENING = "mov.b64 %rd3, {0}; mov.u64 %rd1, %rd3; ld.param.u64 %rd4, [%rd1]; cvt
 def task(body, number=0, block=128):
     name = f"blur_c8_0_kernel_{number}_range_for"
     lines = "\n\t".join(f"{line.strip()};" for line in f"{OPENING} {body}".format(f"{name}_param_0").split(";")[:-1])
-    return f".visible .entry {name}(\n\t.param .align 8 .b8 {name}_param_0[32]\n)\n.maxntid {block}, 1, 1\n{{\n\t{lines}\n}}\n"
+    signature = f".visible .entry {name}(\n\t.param .align 8 .b8 {name}_param_0[32]\n)"
+    return f"{signature}\n.maxntid {block}, 1, 1\n{{\n\t{lines}\n}}\n"
 
 
 def instructions(module):

@@ -166,10 +166,12 @@ def _repeated(cell: tuple[tuple[int, ...], ...], height: int, width: int, varian
     return _seeded(pattern[:height, :width] + np.uint8(variant), 0)
 
 
-# Both cells come from a random search. One makes 3 pixels in 4 a single weak component, full of cycles, so that every
-# union competes for one root. The other makes 1 pixel in 4 a component of its own, which is the most there can be.
+# The cells come from random searches. The first makes 3 pixels in 4 a single weak component, full of cycles, so that
+# every union competes for one root. The second makes 1 pixel in 4 a component of its own, which is the most there can
+# be. The third was the slowest on a GPU: a comb whose teeth reach the strong corner only through its spine.
 _MESH_CELL = ((0, 2, 0, 2), (0, 0, 0, 2), (1, 1, 2, 0), (2, 0, 2, 2))
 _SPECKS_CELL = ((1, 0, 1, 0), (1, 1, 1, 0), (1, 1, 0, 1), (1, 0, 1, 1))
+_BARS_CELL = ((1, 1, 2, 1), (0, 0, 0, 0))
 
 # Needs scikit-image, whose bundled photographs these are.
 PHOTO = Scene(
@@ -189,6 +191,7 @@ COMB = Scene("comb", _comb)
 DIAGONALS = Scene("diagonals", _diagonals)
 MESH = Scene("mesh", partial(_repeated, _MESH_CELL), low=0)
 SPECKS = Scene("specks", partial(_repeated, _SPECKS_CELL), low=0)
+BARS = Scene("bars", partial(_repeated, _BARS_CELL), low=0)
 
 EVERYDAY = (TEXTURE, TEXT, LINE_ART, FLAT, NOISE)
-MOSTLY_WEAK = (WEAK, SNAKE, SPIRAL, COMB, DIAGONALS, MESH, SPECKS)
+MOSTLY_WEAK = (WEAK, SNAKE, SPIRAL, COMB, DIAGONALS, MESH, SPECKS, BARS)

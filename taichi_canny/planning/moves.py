@@ -14,7 +14,6 @@ from taichi_canny.runtime.cuda import CudaDevice
 from taichi_canny.runtime.vulkan_direct import DirectVulkanDevice
 
 PART_BYTES = 2**28  # of any one array that a launch works on, unless a single frame is larger
-_Downloads = CudaDevice | DirectVulkanDevice  # elsewhere a kernel is given the host's memory
 
 
 def _compact_on_host(plan: Plan, view: View, dtype: str) -> View:
@@ -60,11 +59,11 @@ def outbound(plan: Plan, view: View) -> Iterator[View]:
         yield view
         return
     # Transfers overwrite all that a view spans, and Taichi's own whole words.
-    fits = isinstance(device, _Downloads) or all(bound % 4 == 0 for bound in view.bounds)
+    fits = isinstance(device, steps.Transfers) or all(bound % 4 == 0 for bound in view.bounds)
     movable = device.backend == "cpu" or (view.span == view.nbytes and fits)
     if not movable or not view.aligned_to(view.itemsize):
         staged = _compact_on_host(plan, view, view.dtype)
-    if isinstance(device, _Downloads):
+    if isinstance(device, steps.Transfers):
         target = plan.scratch(staged.shape, staged.dtype, staged.strides)
         yield target
         plan.steps.append(steps.download(device, target, staged))
@@ -93,7 +92,7 @@ def copy(plan: Plan, source: View, target: View) -> None:
         plan.steps.append(steps.host_copy(source, target))
     elif alike and source.place < target.place and isinstance(device, CudaDevice):
         plan.steps.append(steps.upload(device, source, target))
-    elif alike and source.place > target.place and isinstance(device, _Downloads):
+    elif alike and source.place > target.place and isinstance(device, steps.Transfers):
         plan.steps.append(steps.download(device, source, target))
     else:
         _copy_in_parts(plan, source, target)

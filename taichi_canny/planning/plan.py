@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from taichi_canny.interop.kind import ITEM_BYTES, Kind, Place, Spec
-from taichi_canny.planning.steps import ContainerCopy, Launch, Step
+from taichi_canny.planning.steps import ContainerCopy, Launch, Step, Transfers
 from taichi_canny.planning.view import View, packed_strides
 from taichi_canny.runtime import receipt
-from taichi_canny.runtime.cuda import CudaDevice
 from taichi_canny.runtime.device import Device, GraphicsDevice, host_buffer
 from taichi_canny.runtime.launch import Memory
 from taichi_canny.runtime.pool import Lease
@@ -93,14 +92,15 @@ class Plan:
         """Constants for kernels, as 32-bit words. Receipts do not count them."""
         words = np.ascontiguousarray(values).reshape(-1).view(np.uint32)
         self.require_room(words.nbytes, "a table")
+        sent = isinstance(self.device, Transfers)
         slot = next((slot for slot, known in self._tables.items() if np.array_equal(known, words)), None)
         if slot is None:
             slot = self.new_slot()
             self._tables[slot] = words
             self.spare_slots[-1] = words.ctypes.data
-            if isinstance(self.device, CudaDevice):
+            if sent:
                 self._unsent_tables.append(slot)
-        return View(slot, Place.HOST, "uint32", words.shape, (4,))
+        return View(slot, Place.DEVICE if sent else Place.HOST, "uint32", words.shape, (4,))
 
     @property
     def table_bytes(self) -> int:
@@ -180,12 +180,11 @@ class Plan:
         into.scratch_bytes = max(into.scratch_bytes, sum(nbytes for _, nbytes in self._device_scratch))
 
     def _send_tables(self, slots: list[Any]) -> None:
-        assert isinstance(self.device, CudaDevice)
+        assert isinstance(self.device, Transfers)
         while self._unsent_tables:
             slot = self._unsent_tables[-1]
             words = self._tables[slot]
-            lease = Lease(self.device.pool, self.device.buffer_size(words.nbytes))
-            self.device.uploader.upload(lease.buffer.handle, words.ctypes.data, words.nbytes)
+            lease = self.device.stage(words.ctypes.data, words.nbytes)
             slots[slot] = self.spare_slots[slot - self._operands] = lease.buffer.handle
             self._table_leases.append(lease)
             self._unsent_tables.pop()

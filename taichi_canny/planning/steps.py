@@ -19,6 +19,9 @@ from taichi_canny.runtime.launch import Launcher, Memory
 from taichi_canny.runtime.vulkan_direct import DirectVulkanDevice
 
 Step = Callable[[Sequence[Any], int], None]
+Transfers = (
+    CudaDevice | DirectVulkanDevice
+)  # the devices that move host data themselves; elsewhere a kernel is given it
 
 
 def _launch_and_account(
@@ -140,7 +143,7 @@ def stage(device: DirectVulkanDevice, source: View, slot: int) -> Step:
     return step
 
 
-def download(device: CudaDevice | DirectVulkanDevice, source: View, target: View) -> Step:
+def download(device: Transfers, source: View, target: View) -> Step:
     """The reverse of `upload`."""
     source_start, target_start, nbytes = source.bounds[0], target.bounds[0], source.span
 

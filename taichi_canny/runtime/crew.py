@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 
-PIECE_BYTES = 2**19
+PIECE_BYTES = 480 * 1024
 HELPERS = min(4, (os.cpu_count() or 1) - 1)
 
 Move = Callable[[int, int], object]  # takes a piece's first byte and its size
@@ -52,7 +52,7 @@ class Crew:
         """Move every piece of `nbytes`, on this thread and the helpers."""
         copy = _Copy(move, nbytes)
         try:
-            for _ in range(min(nbytes // PIECE_BYTES - 1, HELPERS)):
+            for _ in range(min(nbytes // (2 * PIECE_BYTES), HELPERS)):  # waking one costs about a piece
                 self._call_helper(copy)
             copy.work()
         finally:  # even after Ctrl-C, no thread may go on using the caller's array

@@ -123,6 +123,12 @@ class CudaDevice(Device):
         self.cuda.cuEventSynchronize(self._stop)
         return self.cuda.get(c_float, self.cuda.cuEventElapsedTime, self._start, self._stop) / 1e3
 
+    def stage(self, source: int, nbytes: int) -> Lease:
+        """Copy host bytes to a buffer that kernels can read."""
+        lease = Lease(self.pool, self.buffer_size(nbytes))
+        self.uploader.upload(lease.buffer.handle, source, nbytes)
+        return lease
+
     def download(self, target: int, source: int, start: int, nbytes: int) -> None:
         self.cuda.cuMemcpyDtoH(target, source + start, nbytes)
         receipt.count(waits=1)

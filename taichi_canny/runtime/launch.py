@@ -112,6 +112,7 @@ class Launcher:
         self._ndarrays: list[tuple[tuple[int], int]] = []
         self._fixed: list[tuple[tuple[int], Any]] = []
         self._compiled: tuple[Any, Any] | None = None
+        self._context: Any = None
         parameters = kernel._primal.arguments
         if unknown := set(arguments) - {parameter.name for parameter in parameters}:
             raise TypeError(f"{kernel.__name__} has no parameters {sorted(unknown)}")
@@ -183,16 +184,23 @@ class Launcher:
 
     def __call__(self, slots: Sequence[Any], numbers: int) -> None:
         traced, compiled = self._compiled or self.prepare()
-        context = traced.make_launch_context()  # a context cannot be launched twice
+        context = self._context or self._new_context(traced)
         for path, slot, start, nbytes, shape in self._pointers:
             context.set_arg_external_array_with_shape(path, slots[slot] + start, nbytes, shape, 0)
         for path, slot in self._ndarrays:
             context.set_arg_ndarray(path, slots[slot])
+        for where, shift in self._late:
+            context.set_struct_arg_uint(where, numbers >> shift & self._word_mask)
+        self._device.owner.prog.launch_kernel(compiled, context)
+
+    def _new_context(self, traced: Any) -> Any:
+        """With the arguments that never change. Launches on CUDA and the CPU alter it, so there it is used once."""
+        context = traced.make_launch_context()
         for path, array in self._fixed:
             context.set_arg_ndarray(path, array)
         set_bits = context.set_struct_arg_uint
         for where, bits in self._scalars:
             set_bits(where, bits)
-        for where, shift in self._late:
-            set_bits(where, numbers >> shift & self._word_mask)
-        self._device.owner.prog.launch_kernel(compiled, context)
+        if isinstance(self._device, GraphicsDevice):
+            self._context = context
+        return context

@@ -73,10 +73,14 @@ class Rhi:
     def unmap(self, array: Any) -> None:
         self._call["unmap"](self._device, _allocation_of(array))
 
-    def copy_and_wait(self, target: Any, target_start: int, source: Any, source_start: int, nbytes: int) -> None:
-        """Copy after all launched work."""
+    def submit(self) -> None:
+        """Start the work that has been launched, without waiting."""
         semaphore = (c_void_p * 2)()
         self._call["flush"](semaphore, self._program)
         self._call["drop_semaphore"](semaphore)
+
+    def copy_and_wait(self, target: Any, target_start: int, source: Any, source_start: int, nbytes: int) -> None:
+        """Copy after all launched work."""
+        self.submit()
         ends = _Pointer(_allocation_of(target), target_start), _Pointer(_allocation_of(source), source_start)
         self._call["copy"](self._device, *ends, nbytes)

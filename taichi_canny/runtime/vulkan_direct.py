@@ -32,6 +32,12 @@ class DirectVulkanDevice(GraphicsDevice):
     def leave(self, entered: int) -> None:
         self._rhi.create_fence.value = entered
 
+    def launched(self, host_bytes_in: int, host_bytes_out: int) -> None:
+        """Taichi submits only every 2 ms, which would leave the GPU idle that long after each wait."""
+        super().launched(host_bytes_in, host_bytes_out)
+        if self._launches > 1 and self._launches.bit_count() == 1:
+            self._rhi.submit()
+
     def waited(self) -> None:
         super().waited()
         self.uploads.lift_quarantine()
