@@ -32,7 +32,8 @@ _METHOD = f"""\
   the median of the rounds' ratios. Start-up is timed once. The bars in the charts span the rounds.
 - **Two times.** *Back to back* is a burst of {THOROUGH.burst_seconds * 1e3:g} ms ({QUICK.burst_seconds * 1e3:g} ms \
 outside the targets) with one wait at its end.
-  *One call* includes its own wait. A wait takes about a millisecond on Vulkan, which inflates its short bursts.
+  *One call* includes its own wait. On Vulkan the H100 lowers its clock when it is often idle, which slows
+  round trips there.
 - **Inputs** rotate through {ROTATION_BYTES >> 20} MiB, so that the cache does not hold them; small frames through at \
 most {THOROUGH.most_inputs} buffers
   ({QUICK.most_inputs} outside the targets).
@@ -45,8 +46,8 @@ most {THOROUGH.most_inputs} buffers
   it is composed from their calls and NumPy's, in `taichi_canny/bench/contenders`.
 - **Photos** are a mosaic of scikit-image's sample pictures, at thresholds 50 and 150: by NASA, Lav Varshney,
   Rachel Michetti, Stefan van der Walt, SpaceX and CC0Textures, and its picture of the moon.
-- **Hard scenes** are almost wholly weak: paths across the frame (`snake`, `spiral`, `comb`, `diagonals`, `bars`), one component
-  over three quarters of it (`mesh`), or very many small ones (`weak`, `specks`).
+- **Hard scenes** are almost wholly weak: paths across the frame (`snake`, `spiral`, `comb`, `diagonals`, `bars`),
+  one component over three quarters of it (`mesh`), or very many small ones (`weak`, `specks`).
   `bars` is the slowest of 2,500 repeating patterns that a search tried on the H100.
 """
 

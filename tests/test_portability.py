@@ -16,7 +16,7 @@ DEBIAN_LAVAPIPE = Path("/usr/share/vulkan/icd.d/lvp_icd.x86_64.json")
 # Runs every stage in its main variants, and saves each task as SPIR-V 1.3 with no optional capability.
 EXPORT = """
 import importlib, pkgutil
-from taichi_canny.runtime import launch, session
+from taichi_canny.runtime import compiling, launch, session
 
 session.passes_self_check = lambda: True
 tc.init()
@@ -56,7 +56,7 @@ modules = [importlib.import_module(name) for name in names]
 defined = {value for module in modules for value in vars(module).values() if hasattr(value, "_is_wrapped_kernel")}
 assert defined == {variant[0] for variant in compiled}, defined - {variant[0] for variant in compiled}
 
-with launch._our_options(session.device.owner):
+with compiling._our_options(session.device.owner):
     module = ti.aot.Module(caps=["spirv_version=66304"])
     for number, (variant, (traced, _)) in enumerate(compiled.items()):
         module._aot_builder.add(f"{variant[0].__name__}_{number}", traced)

@@ -1,7 +1,7 @@
 """Exact arithmetic on vectors of words, at the width that a gradient needs.
 
-Where magnitudes stay under 2^15, a word holds two pixels in 16-bit lanes, which halves the work. Otherwise it
-holds one, and magnitudes that can pass 2^31 take two words. So a magnitude is a list of vectors, low word first.
+Where gradients stay under 2^14, a word holds two pixels in 16-bit lanes, which halves the work. Otherwise it holds
+one. A magnitude that can pass a lane's top bit takes two words. So it is a list of vectors, low word first.
 A truth value lives in the top bit of its lane; with two lanes the other bits are arbitrary.
 """
 
@@ -26,7 +26,7 @@ class Arithmetic(NamedTuple):
     @property
     def words(self) -> int:
         """Words in a magnitude."""
-        return 2 if self.wide and self.l2 else 1
+        return 2 if self.l2 and (self.wide or self.lanes == 2) else 1
 
     @property
     def strip(self) -> int:
@@ -57,7 +57,10 @@ def fill_lanes(truths, maths: Static):
 def greater(a: Static, b: Static, maths: Static):
     """a > b, for lists of words, low word first."""
     if ti.static(maths.lanes == 2):
-        return a[0] + 0x7FFF7FFF - b[0]
+        above = a[0] + 0x7FFF7FFF - b[0]
+        if ti.static(len(a) == 2):
+            above = a[1] + 0x7FFF7FFF - b[1] + ((above & ti.u32(TOP_BITS)) >> 15)
+        return above
     elif ti.static(len(a) == 2):
         return truth(ti.select(a[1] == b[1], a[0] > b[0], a[1] > b[1]))
     elif ti.static(maths.wide):
@@ -89,10 +92,19 @@ def square_high_word(value):
 
 
 @ti.func
+def in_two_words(low_lane, high_lane):
+    """Two values under 2^30, with 15 bits of each in either word."""
+    return [blend(0xFFFF, low_lane, high_lane << 16) & 0x7FFF7FFF, (low_lane >> 15) | (high_lane >> 15 << 16)]
+
+
+@ti.func
 def magnitude(run, rise, maths: Static):
     """The L1 length, or the squared L2 length, of a gradient with these absolute components."""
     if ti.static(not maths.l2):
         return [run + rise]
+    elif ti.static(maths.lanes == 2):
+        parts = [[run & 0xFFFF, rise & 0xFFFF], [run >> 16, rise >> 16]]
+        return in_two_words(*[x * x + y * y for x, y in ti.static(parts)])
     elif ti.static(maths.words == 1):
         return [run * run + rise * rise]
     else:

@@ -5,7 +5,7 @@ from typing import Any
 import taichi as ti
 
 from taichi_canny.kernels.gradient import LEFTWARD, MAGNITUDE, RISE, RUN, UPWARD
-from taichi_canny.kernels.lanes import any_true, blend, gather_bits, greater, truth
+from taichi_canny.kernels.lanes import any_true, blend, gather_bits, greater, in_two_words, truth
 from taichi_canny.kernels.words import Static
 from taichi_canny.runtime.records import Record
 
@@ -22,7 +22,8 @@ def frame_thresholds(given: Static, table: Static, frame, per_frame: Static, mat
     if ti.static(per_frame):
         words = ti.Vector([table[4 * frame + k] for k in ti.static(range(4))])
     if ti.static(maths.lanes == 2):
-        words = ti.min(words, ti.u32(0x7FFF)) * 0x00010001
+        pair = ti.min(words[:2], ti.u32(2 ** (15 * maths.words) - 1))
+        words[:2], words[2:] = in_two_words(pair, pair)
     return [words[0], words[2]][: maths.words], [words[1], words[3]][: maths.words]
 
 

@@ -40,11 +40,7 @@ def inbound(plan: Plan, view: View, *, narrow_float64: bool = True) -> View:
         source, view = view, plan.scratch(view.shape, dtype, view.strides)
         plan.steps.append(steps.upload(device, source, view))
     elif isinstance(device, DirectVulkanDevice):
-        plan.require_room(view.span, "an input")
-        source, view = (
-            view,
-            replace(view, slot=plan.staging_slot(), place=Place.DEVICE, offset=view.offset - view.bounds[0]),
-        )
+        source, view = view, plan.staging(view)
         plan.steps.append(steps.stage(device, source, view.slot))
     if view.place is Place.DEVICE:
         plan.uploaded_bytes += view.span

@@ -61,9 +61,10 @@ class Plan:
         self._scratch[place][slot] = max(self._scratch[place].get(slot, 0), nbytes)
         return replace(view, slot=slot, offset=first_byte - view.bounds[0])
 
-    def staging_slot(self) -> int:
-        """The first of two slots that a step fills itself."""
-        return self._borrow(None, 2)
+    def staging(self, source: View) -> View:
+        """A host view as it will lie on the device, in the first of two slots that a step fills."""
+        self.require_room(source.span, "an input")
+        return replace(source, slot=self._borrow(None, 2), place=Place.DEVICE, offset=source.offset - source.bounds[0])
 
     def _borrow(self, place: Place | None, count: int = 1) -> int:
         loan = next((loan for loan in self._free if loan[0] is place), None)

@@ -9,7 +9,7 @@ from taichi_canny.interop.kind import KINDS, Operand, Place, kind_of
 from taichi_canny.planning.aliasing import DISJOINT, aliasing_of
 from taichi_canny.planning.job import Job
 from taichi_canny.planning.plan import Plan
-from taichi_canny.runtime import receipt, session
+from taichi_canny.runtime import compiling, receipt, session
 from taichi_canny.runtime.cuda_driver import LEGACY_STREAM
 from taichi_canny.runtime.device import Device
 
@@ -59,8 +59,10 @@ class Stage:
             aliasing = aliasing_of(operands, len(inputs)) if outs else DISJOINT
             streams = {operand[3] for operand in operands if operand and operand[3]}
         try:
-            plan = device.plans[self, len(inputs), specs, options, aliasing]
-        except (KeyError, TypeError):
+            plan = device.plans.get((self, len(inputs), specs, options, aliasing))
+        except TypeError:  # an option is no key
+            plan = None
+        if plan is None:
             plan = self._plan(device, len(inputs), specs, options, aliasing)
         if numbers:
             numbers = plan.convert_numbers(*numbers)
@@ -105,7 +107,8 @@ class Stage:
         if key not in plans:
             names = (*self._inputs[:count], *self._outs[: len(specs) - count])
             job = Job(device, self._label, names, specs, aliasing)
-            self._describe(job, *key[3])
+            with compiling.quick_definitions():
+                self._describe(job, *key[3])
             plan = job.finish()
             plan.borrows = device.backend == "cuda" and any(
                 spec.place is Place.DEVICE and not KINDS[spec.kind].stream_ordered for spec in job.specs.values()

@@ -1,12 +1,12 @@
-"""Compiling kernels, and launching them by Taichi's lowest route, which checks nothing and costs a third as much."""
+"""Launching kernels by Taichi's lowest route, which checks nothing and costs a third as much."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from taichi_canny.runtime.device import Device, GraphicsDevice, Grid
+from taichi_canny.runtime import compiling
+from taichi_canny.runtime.device import Device, GraphicsDevice
 
 
 class Memory(NamedTuple):
@@ -22,73 +22,6 @@ class Late(NamedTuple):
     """A record whose first `members` come with each call, as the 32-bit digits of one number, lowest first."""
 
     members: int
-
-
-@contextlib.contextmanager
-def _replaced(target: Any, **values: Any) -> Iterator[None]:
-    before = {name: getattr(target, name) for name in values}
-    for name, value in values.items():
-        setattr(target, name, value)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            setattr(target, name, value)
-
-
-@contextlib.contextmanager
-def _our_options(runtime: Any, simd: bool = False) -> Iterator[None]:
-    """Compile the same code in a runtime that the program configured as in our own."""
-    import taichi as ti
-    from taichi._lib import core
-
-    # Fresh objects: a type read from the configuration is a reference into it.
-    config = runtime.prog.config()
-    types = {"default_ip": ti.i32, "default_up": ti.u32, "default_fp": ti.f32}
-    theirs = {name: getattr(core, f"DataType_{getattr(config, name).to_string()}") for name in types}
-    options = _replaced(
-        config,
-        # These two take most of the compilation time, and LLVM or the driver does their work again.
-        cfg_optimization=False,
-        advanced_optimization=False,
-        cache_loop_invariant_global_vars=False,  # union-find reads what other threads write
-        make_cpu_multithreading_loop=False,  # it would give all our workers to one thread
-        real_matrix_scalarize=not simd,
-        fast_math=False,
-        # The disk cache's key holds the seed, which we never use. It lacks the number of field trees, though on Vulkan
-        # and Metal a kernel that was cached with more of them than a process has crashes that process.
-        random_seed=runtime.prog.get_snode_tree_size() if config.arch.name in ("vulkan", "metal") else 0,
-        debug=False,  # it reports arithmetic that wraps on purpose; bounds checks are a separate option
-    )
-    # Materialising would close the program's pending fields, which only the thread that called `ti.init` may do.
-    tracing = _replaced(runtime, **types, materialize=lambda: None, unrolling_limit=0, short_circuit_operators=True)
-    with options, tracing:
-        try:
-            for name, value in types.items():
-                setattr(config, name, value)
-            yield
-        finally:
-            for name, value in theirs.items():
-                setattr(config, name, value)
-
-
-def _position(context: Any, node: Any) -> str:
-    return f'File "{context.file}", line {node.lineno + context.lineno_offset}, in {context.func.func.__name__}:\n'
-
-
-def _compile(device: Device, kernel: Any, examples: list[Any]) -> tuple[Any, Any]:
-    import taichi as ti
-    from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
-
-    runtime, primal = device.owner, kernel._primal
-    if any(isinstance(example, ti.Field) for example in examples):
-        runtime.materialize()
-    simd = device.backend == "cpu" and any(isinstance(example, Grid) and example.simd for example in examples)
-    # Taichi lays out an error message for every node that it visits, which takes over half of its time.
-    with _our_options(runtime, simd), _replaced(ASTTransformerContext, get_pos_info=_position):
-        traced = primal.compiled_kernels[primal.ensure_compiled(*examples)]
-        prog = runtime.prog
-        return traced, prog.compile_kernel(prog.config(), prog.get_device_caps(), traced)
 
 
 class Launcher:
@@ -171,7 +104,7 @@ class Launcher:
     def prepare(self) -> tuple[Any, Any]:
         kernels = self._device.kernels
         if self._variant not in kernels:
-            kernels[self._variant] = _compile(self._device, self._kernel, self._examples)
+            kernels[self._variant] = compiling.compile_kernel(self._device, self._kernel, self._examples)
         self._compiled = compiled = kernels[self._variant]
         return compiled
 

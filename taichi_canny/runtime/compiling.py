@@ -1,0 +1,95 @@
+"""Compiling kernels under options of our own, and without the slowest habits of Taichi's front end."""
+
+import contextlib
+import functools
+import textwrap
+import threading
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from taichi_canny.runtime.device import Device, Grid
+
+
+@contextlib.contextmanager
+def _replaced(target: Any, **values: Any) -> Iterator[None]:
+    before = {name: getattr(target, name) for name in values}
+    for name, value in values.items():
+        setattr(target, name, value)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(target, name, value)
+
+
+@contextlib.contextmanager
+def _our_options(runtime: Any, simd: bool = False) -> Iterator[None]:
+    """Compile the same code in a runtime that the program configured as in our own."""
+    import taichi as ti
+    from taichi._lib import core
+
+    # Fresh objects: a type read from the configuration is a reference into it.
+    config = runtime.prog.config()
+    types = {"default_ip": ti.i32, "default_up": ti.u32, "default_fp": ti.f32}
+    theirs = {name: getattr(core, f"DataType_{getattr(config, name).to_string()}") for name in types}
+    options = _replaced(
+        config,
+        # These two take most of the compilation time, and LLVM or the driver does their work again.
+        cfg_optimization=False,
+        advanced_optimization=False,
+        cache_loop_invariant_global_vars=False,  # union-find reads what other threads write
+        make_cpu_multithreading_loop=False,  # it would give all our workers to one thread
+        real_matrix_scalarize=not simd,
+        fast_math=False,
+        # The disk cache's key holds the seed, which we never use. It lacks the number of field trees, though on Vulkan
+        # and Metal a kernel that was cached with more of them than a process has crashes that process.
+        random_seed=runtime.prog.get_snode_tree_size() if config.arch.name in ("vulkan", "metal") else 0,
+        debug=False,  # it reports arithmetic that wraps on purpose; bounds checks are a separate option
+    )
+    # Materialising would close the program's pending fields, which only the thread that called `ti.init` may do.
+    tracing = _replaced(runtime, **types, materialize=lambda: None, unrolling_limit=0, short_circuit_operators=True)
+    with options, tracing:
+        try:
+            for name, value in types.items():
+                setattr(config, name, value)
+            yield
+        finally:
+            for name, value in theirs.items():
+                setattr(config, name, value)
+
+
+def _position(context: Any, node: Any) -> str:
+    return f'File "{context.file}", line {node.lineno + context.lineno_offset}, in {context.func.func.__name__}:\n'
+
+
+def compile_kernel(device: Device, kernel: Any, examples: list[Any]) -> tuple[Any, Any]:
+    import taichi as ti
+    from taichi.lang import kernel_impl
+    from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
+
+    runtime, primal = device.owner, kernel._primal
+    if any(isinstance(example, ti.Field) for example in examples):
+        runtime.materialize()
+    simd = device.backend == "cpu" and any(isinstance(example, Grid) and example.simd for example in examples)
+    # Taichi lays out an error message for every node that it visits, and reads and wraps a function's source
+    # at every call.
+    messages = _replaced(ASTTransformerContext, get_pos_info=_position)
+    unwrapped = SimpleNamespace(fill=lambda line, **_: line.rstrip(), dedent=textwrap.dedent)
+    sources = _replaced(kernel_impl, getsourcelines=functools.cache(kernel_impl.getsourcelines), textwrap=unwrapped)
+    with _our_options(runtime, simd), messages, sources, quick_definitions():
+        traced = primal.compiled_kernels[primal.ensure_compiled(*examples)]
+        prog = runtime.prog
+        return traced, prog.compile_kernel(prog.config(), prog.get_device_caps(), traced)
+
+
+def quick_definitions() -> contextlib.AbstractContextManager[None]:
+    """For importing kernels. To learn whether a function is a method, Taichi searches every module in the process."""
+    from taichi.lang import kernel_impl
+
+    ask_taichi, ours = kernel_impl._inside_class, threading.get_ident()
+
+    def inside_class(level_of_class_stackframe: int) -> bool:
+        return threading.get_ident() != ours and ask_taichi(level_of_class_stackframe + 1)
+
+    return _replaced(kernel_impl, _inside_class=inside_class)
