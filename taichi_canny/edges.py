@@ -121,14 +121,13 @@ def destination(job: Job, dst: View) -> dict[str, Any]:
 
 
 def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str, Any], dst: View | None) -> View:
-    """Add Canny of one part, and return its state. Without a `dst`, the edges stay in the state's first plane."""
+    """Add Canny of one part, and return its state. Without a `dst`, it stops after the unions."""
     from taichi_canny.kernels import fused
 
     state = job.plan.scratch((math.prod(part.batch) * forest_bytes(part),))
     arguments = {"src": src, "state": state, "size": src, **(destination(job, dst) if dst else {})}
-    passes = {"classify": state.nbytes, **forest_passes(state.nbytes)}
+    passes = {"classify": state.nbytes, "union": forest_passes(state.nbytes)["union"]}
     if dst:  # the output pass flags on its way
-        del passes["flag"]
         passes["output"] = dst.nbytes
     arguments |= {"samples": samples_of(src), "maths": maths, "band": band_rows(job, part, maths.strip), **rules}
     grid = job.device.grid._replace(simd=maths.lanes == 2)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from taichi_canny import criteria
-from taichi_canny.edges import DEPTHS, arithmetic, forest_bytes, in_lanes, launch_fused, samples_of
+from taichi_canny.edges import DEPTHS, arithmetic, forest_bytes, forest_passes, in_lanes, launch_fused, samples_of
 from taichi_canny.image import Image
 from taichi_canny.interop.kind import Place, kind_of
 from taichi_canny.planning import moves
@@ -139,8 +139,9 @@ def _count(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any) -> N
         src = job.read(_keep(job, part.images, images.batch) if keeps else part.images)
         state = launch_fused(job, part.images, src, maths, rules.arguments(*part.criteria), None)
         arguments = _index_arguments(index, part)
-        words = len(part.words)
-        passes = {"rows": 4 * words * 5 // 6, "groups": 4 * words // 6, "count": 4 * part.index_at["groups"]}
+        at = part.index_at
+        bits_and_tree = 4 * (at["landmarks"] - at["segments"])
+        passes = {"flag": forest_passes(state.nbytes)["flag"], "rows": bits_and_tree, "count": 4 * at["segments"]}
         with moves.outbound(job.plan, counts.narrow(0, number, 1)) as count:
             job.launch(
                 build_index, passes, [count], state=state, count=count, size=src, passes=tuple(passes), **arguments
@@ -167,10 +168,14 @@ def _place(
             arguments = _index_arguments(index, part) | {"samples": samples_of(src), "maths": maths}
             arguments["wanted"] = {"first": first, "count": length, "frame": frame, "gain": factor}
             with contextlib.ExitStack() as stack:
+                targets = []
                 for name, view in fields.items():
-                    target = moves.outbound(job.plan, view.narrow(0, written + first, length))
-                    arguments |= {name: stack.enter_context(target), f"{name}_at": {}}
-                targets = [arguments[name] for name in fields]
+                    targets.append(
+                        stack.enter_context(moves.outbound(job.plan, view.narrow(0, written + first, length)))
+                    )
+                    # The results are new, so each row of two numbers starts on 8 bytes.
+                    in_pairs = job.device.grid.wide_stores and view.shape[1:] == (2,)
+                    arguments |= {f"{name}_pairs" if in_pairs else name: targets[-1], f"{name}_at": {}}
                 passes = {"place": sum(view.nbytes for view in targets)}
                 job.launch(place_points, passes, targets, src=src, size=src, **arguments)
             job.plan.release(mark)

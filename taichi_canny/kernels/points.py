@@ -4,49 +4,41 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_canny.kernels.gradient import MAGNITUDE, signed_gradient
-from taichi_canny.kernels.lanes import truth
+from taichi_canny.kernels.gradient import MAGNITUDE, RISE, RUN, signed_gradient
+from taichi_canny.kernels.lanes import columns_inside
 from taichi_canny.kernels.magnitudes import approximately
-from taichi_canny.kernels.patches import gradient_row, open_patch
+from taichi_canny.kernels.patches import cross_gradients
 from taichi_canny.kernels.raster import Index, count_edges, find_edge
-from taichi_canny.kernels.words import Rows, Size, Static, Words, share
+from taichi_canny.kernels.words import Rows, Size, Static, Words, divide, frame_start, share
 from taichi_canny.runtime.records import Record
 
 # Which of a part's points to write, the number of its first frame in the batch, and a factor for magnitudes.
 Range: Any = Record(first=ti.i32, count=ti.i32, frame=ti.i32, gain=ti.f32)
 Start: Any = Record(offset=ti.i32)
+# For CUDA and the CPU. Taichi aligns a 64-bit integer to 4 bytes, and so splits its store in two, but not a float.
+Doubles: Any = ti.types.ndarray(ti.f64, 1)
 
 REACH = 2  # magnitudes to each side: the top of a slanted edge can be nearer a neighbour than the edge pixel
 
 
 @ti.func
-def lengths(gradient: Static, inside, maths: Static):
-    """A row's magnitudes as floats, which for L2 are still squared."""
-    words = gradient[MAGNITUDE:]
-    if ti.static(maths.words == 2):
-        return approximately(words[0] & inside, words[1] & inside)
-    else:
-        return ti.cast(words[0] & inside, ti.f32)
-
-
-@ti.func
-def cross_section(src: Static, src_at: Static, size: Static, frame, y, x, samples: Static, maths: Static):
+def cross_section(src: Static, src_at: Static, size: Static, start, y, x, samples: Static, maths: Static):
     """A pixel's gradient, and the magnitudes along the axis nearest it. As in suppression, they are 0 outside."""
-    side = ti.static(2 * REACH + 1)
-    patch, inside = open_patch(src_at, size, frame, x - REACH, side, samples, maths)
-    along_x, along_y, slope = ti.Vector.zero(ti.f32, side), ti.Vector.zero(ti.f32, side), ti.Vector.zero(ti.i32, 2)
-    for row in range(y - REACH - maths.aperture + 1, y + REACH + 1):
-        gradient = gradient_row(patch, src, src_at, size, row, REACH, samples, maths)
-        measured = lengths(gradient, inside & truth(ti.u32(row) < ti.u32(size.height)), maths)
-        along_y[: side - 1], along_y[side - 1] = along_y[1:], measured[REACH]
-        if row == y:
-            dx, dy = signed_gradient(gradient)
-            along_x, slope = measured, ti.Vector([ti.i32(dx[REACH]), ti.i32(dy[REACH])])
-    upright = ti.abs(slope[1]) > ti.abs(slope[0])
-    section = ti.select(upright, along_y, along_x)
+    along_row, along_column = cross_gradients(src, src_at, size, start, y, x, REACH, samples, maths)
+    dx, dy = signed_gradient(along_row)
+    upright = along_row[RISE][REACH] > along_row[RUN][REACH]
+    middle, length = ti.select(upright, y, x), ti.select(upright, size.height, size.width)
+    inside = columns_inside(middle - REACH, length, 2 * REACH + 1, maths)
+    words = [
+        ti.select(upright, along_column[MAGNITUDE + k], along_row[MAGNITUDE + k]) & inside
+        for k in ti.static(range(maths.words))
+    ]
+    section = ti.cast(words[0], ti.f32)
+    if ti.static(maths.words == 2):
+        section = approximately(*words)
     if ti.static(maths.l2):
         section = ti.sqrt(section)
-    return ti.cast(slope, ti.f32), upright, section
+    return ti.cast(ti.Vector([ti.i32(dx[REACH]), ti.i32(dy[REACH])]), ti.f32), upright, section
 
 
 @ti.func
@@ -69,6 +61,15 @@ def offset_in_pixel(top, major, minor):
     return ti.Vector([along, ti.math.clamp(across, -0.5, 0.5)])
 
 
+@ti.func
+def write_pair(words: Static, pairs: Static, at: Static, point, values, grid: Static):
+    first, second = ti.bit_cast(values[0], ti.u32), ti.bit_cast(values[1], ti.u32)
+    if ti.static(grid.wide_stores):
+        pairs[(at.offset >> 3) + point] = ti.bit_cast(ti.u64(first) | (ti.u64(second) << 32), ti.f64)
+    else:
+        words[(at.offset >> 2) + 2 * point], words[(at.offset >> 2) + 2 * point + 1] = first, second
+
+
 @ti.kernel
 def place_points(
     src: Words,
@@ -76,8 +77,10 @@ def place_points(
     index: Words,
     index_at: Index,
     xy: Words,
+    xy_pairs: Doubles,
     xy_at: Start,
     normal: Words,
+    normal_pairs: Doubles,
     normal_at: Start,
     magnitude: Words,
     magnitude_at: Start,
@@ -89,21 +92,24 @@ def place_points(
     maths: Static,
     grid: Static,
 ):
-    """Places after the last point get zeros."""
+    """Write the wanted points that exist. The index has their true number, and any room beyond that is left alone."""
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):
-        point, stop, step = share(worker, wanted.count, grid)
+        points = 0
+        if wanted.count > 0:  # a launch that only loads the kernel has no index
+            points = ti.math.clamp(count_edges(index, index_at) - wanted.first, 0, wanted.count)
+        point, stop, step = share(worker, points, grid)
         while point < stop:
-            position, unit, length, image = ti.Vector.zero(ti.f32, 2), ti.Vector.zero(ti.f32, 2), 0.0, 0
-            if wanted.first + point < count_edges(index, index_at):
-                frame, y, x = find_edge(index, index_at, size, wanted.first + point)
-                slope, upright, section = cross_section(src, src_at, size, frame, y, x, samples, maths)
-                offset = offset_in_pixel(summit(section), *ti.select(upright, slope.yx, slope))
-                position = ti.cast(ti.Vector([x, y]), ti.f32) + ti.select(upright, offset.yx, offset)
-                unit, length, image = slope / slope.norm(), section[REACH] * wanted.gain, wanted.frame + frame
-            for k in ti.static(range(2)):
-                xy[(xy_at.offset >> 2) + 2 * point + k] = ti.bit_cast(position[k], ti.u32)
-                normal[(normal_at.offset >> 2) + 2 * point + k] = ti.bit_cast(unit[k], ti.u32)
-            magnitude[(magnitude_at.offset >> 2) + point] = ti.bit_cast(length, ti.u32)
-            image_index[(image_index_at.offset >> 2) + point] = ti.u32(image)
+            y, x = find_edge(index, index_at, size, wanted.first + point)
+            frame, start = 0, src_at.offset
+            if y >= size.height:  # one branch around both divisions is too long for the compiler to flatten
+                frame, y = divide(y, size.height)
+                start = frame_start(src_at, size, frame)
+            slope, upright, section = cross_section(src, src_at, size, start, y, x, samples, maths)
+            offset = offset_in_pixel(summit(section), *ti.select(upright, slope.yx, slope))
+            position = ti.cast(ti.Vector([x, y]), ti.f32) + ti.select(upright, offset.yx, offset)
+            write_pair(xy, xy_pairs, xy_at, point, position, grid)
+            write_pair(normal, normal_pairs, normal_at, point, slope / slope.norm(), grid)
+            magnitude[(magnitude_at.offset >> 2) + point] = ti.bit_cast(section[REACH] * wanted.gain, ti.u32)
+            image_index[(image_index_at.offset >> 2) + point] = ti.u32(wanted.frame + frame)
             point += step

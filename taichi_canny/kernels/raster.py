@@ -1,157 +1,191 @@
 """An index of edge pixels, in which a thread can find the nth in raster order.
 
-Rows are cut into segments of 128 pixels, and segments form groups. The index holds every segment's bits, its count,
-and the running count inside its group; and then each group's count, and the running count over the groups. With about
-as many groups as a group has segments, two short tasks do all the summing.
+Rows are cut into segments of 128 pixels. The index holds, in this order:
+
+- the number of edges;
+- planes that describe each segment;
+- a tree of counts, level by level, from the segments' own up;
+- landmarks: the segment in which every 32nd edge lies, and then the last segment.
 """
 
 from typing import Any
 
 import taichi as ti
 
-from taichi_canny.kernels.forest import count_tiles
+from taichi_canny.kernels.forest import count_tiles, edges_of
 from taichi_canny.kernels.lanes import truth
-from taichi_canny.kernels.words import Size, Static, Words, ceil_divide, divide, locate, share
+from taichi_canny.kernels.words import Size, Static, Words, ceil_divide, locate, share
 from taichi_canny.runtime.records import Record
 
-# Where an index starts, in bytes. It has `groups` groups of 2^`shift` segments, and the last may have spare ones.
-Index: Any = Record(offset=ti.i32, groups=ti.i32, shift=ti.i32)
+# Where an index starts, in bytes, and where its tree and its landmarks start inside it, in words.
+Index: Any = Record(offset=ti.i32, segments=ti.i32, tree=ti.i32, landmarks=ti.i32)
 
 SEGMENT_WORDS = 4
 SEGMENT = 32 * SEGMENT_WORDS
-CHUNK = 32  # loads in flight while a thread sums
-HELPERS = 16  # threads that share a run of counts
+# The planes of one word for each segment: the edges before it, its row in the batch, a byte for the edges before each
+# of its words, and those words.
+BEFORE, ROW, STEPS, BITS = range(4)
+PLANES = BITS + SEGMENT_WORDS
+LANDMARK_SHIFT = 5
+FAN_SHIFT = 4
+FAN = 2**FAN_SHIFT  # children of a node
+LEVELS = 7  # enough for any forest that fits a buffer
+# A node counts its finished children in its top bits, which wrap to 0 with the last. Below the top level, no sum of
+# edges reaches those bits.
+ARRIVAL = 2**32 // FAN
 
 
 def index_shape(frames, height, width):
     """The `Index` for a part, and its length in words."""
     segments = frames * height * -(-width // SEGMENT)
-    shift = max(segments.bit_length() // 2, CHUNK.bit_length() - 1)
-    groups = -(-segments >> shift)
-    return {"groups": groups, "shift": shift}, (SEGMENT_WORDS + 2) * (groups << shift) + 2 * (groups + CHUNK)
+    tree = 1 + PLANES * segments
+    landmarks = tree + sum(level_words(segments, level) for level in range(LEVELS))
+    words = landmarks + (frames * height * width >> LANDMARK_SHIFT) + 2
+    return {"segments": segments, "tree": tree, "landmarks": landmarks}, words
+
+
+@ti.pyfunc
+def level_words(segments, level):
+    """Room for a level's nodes, in whole families."""
+    return ((segments >> (FAN_SHIFT * level)) | (FAN - 1)) + 1
 
 
 @ti.func
-def bits_word(at: Static, segment, k):
-    return (at.offset >> 2) + k * (at.groups << at.shift) + segment
+def word_at(at: Static, word):
+    return (at.offset >> 2) + word
 
 
 @ti.func
-def count_word(at: Static, group, member, running: Static):
-    """Groups lie side by side, so that neighbouring threads sum from neighbouring words."""
-    return bits_word(at, member * at.groups + group, SEGMENT_WORDS + running)
+def run_at(at: Static, word):
+    """`word_at` for several words in a row. The mask only shows the compiler that their loads can share a base."""
+    return word_at(at, word) & 0x3FFFFFFF
 
 
 @ti.func
-def total_word(at: Static, group, running: Static):
-    return bits_word(at, group + running * (at.groups + CHUNK), SEGMENT_WORDS + 2)
+def plane_word(at: Static, plane, segment):
+    return word_at(at, 1 + plane * at.segments + segment)
 
 
 @ti.func
-def accumulate(index: Static, counts, running, apart, given, length, helper):
-    """Fill one helper's share of the `length` running counts, in whole chunks. Only `given` counts hold anything.
+def read_segment(state: Static, size: Static, frame, y, column):
+    """A segment's bits, from one row of each of its tiles."""
+    down, across, _ = count_tiles(size)
+    first, words = (frame * down + (y >> 2)) * across, ti.Vector.zero(ti.u32, SEGMENT_WORDS)
+    for k in ti.static(range(SEGMENT // 8)):
+        tile = column * (SEGMENT // 8) + k
+        bits = (state[first + ti.min(tile, across - 1)] >> ti.u32(8 * (y & 3))) & 0xFF & truth(tile < across)
+        words[k // 4] |= bits << (8 * (k % 4))
+    return words
 
-    Each helper sums all that comes before its share, because loads overlap and stores do not.
-    Returns the running count where its share ends.
-    """
-    each = ceil_divide(length, HELPERS * CHUNK) * CHUNK
-    total, done = ti.u32(0), 0
-    while done < ti.min((helper + 1) * each, length):
-        sums = ti.Vector([index[counts + (done + k) * apart] for k in ti.static(range(CHUNK))])
-        for k in ti.static(range(CHUNK)):
-            total += sums[k] & truth(k < given - done)
-            sums[k] = total
-        if done >= helper * each:
-            for k in ti.static(range(CHUNK)):
-                index[running + (done + k) * apart] = sums[k]
-        done += CHUNK
-    return total
+
+@ti.func
+def add_to_tree(index: Static, at: Static, segment, edges):
+    """Whichever child finishes last carries its parent's sum up. So no word takes more than `FAN` atomics."""
+    start, level, total = at.tree, 0, edges
+    index[word_at(at, start + segment)] = total
+    while level < LEVELS - 1:
+        start += level_words(at.segments, level)
+        level += 1
+        earlier = ti.atomic_add(index[word_at(at, start + (segment >> (FAN_SHIFT * level)))], total + ARRIVAL)
+        if earlier < ti.u32((FAN - 1) * ARRIVAL):
+            break
+        total += earlier + ARRIVAL
+
+
+@ti.func
+def edges_before(index: Static, at: Static, segment):
+    """The sum of the elder siblings of a segment and of each of its ancestors. All of those are finished."""
+    start, level, node, total = at.tree, 0, segment, ti.u32(0)
+    while node > 0:
+        eldest = run_at(at, start + (node & -FAN))
+        for k in ti.static(range(FAN - 1)):
+            total += index[eldest + k] & truth(k < (node & (FAN - 1)))
+        start, level, node = start + level_words(at.segments, level), level + 1, node >> FAN_SHIFT
+    return ti.i32(total)
 
 
 @ti.kernel
 def build_index(state: Words, index: Words, index_at: Index, count: Words, size: Size, grid: Static, passes: Static):
-    """Index the edges in the first plane of a forest's `state`, and put their number in `count`."""
+    """Index the edges of a forest whose unions are done, and put their number in `count`."""
+    if ti.static("flag" in passes):  # as the forest's own, but it also clears the tree, which saves a task
+        ti.loop_config(block_dim=grid.block)
+        for worker in range(grid.workers):
+            tiles = count_tiles(size)[2]
+            tile, stop, step = share(worker, tiles, grid)
+            while tile < stop:
+                state[tile] = edges_of(state, tile, tiles)
+                tile += step
+            sums = index_at.tree + index_at.segments
+            node, stop, step = share(worker, index_at.landmarks - sums, grid)
+            while node < stop:
+                index[word_at(index_at, sums + node)] = ti.u32(0)
+                node += step
     if ti.static("rows" in passes):
         ti.loop_config(block_dim=grid.heavy.block)
         for worker in range(grid.heavy.workers):
-            down, across, _ = count_tiles(size)
-            segments = ceil_divide(size.width, SEGMENT)
-            item, stop, step = share(worker, size.frames * down * segments, grid.heavy)
+            down, across = count_tiles(size)[0], ceil_divide(size.width, SEGMENT)
+            item, stop, step = share(worker, 4 * size.frames * down * across, grid.heavy)
             while item < stop:
-                frame, tile_row, column = locate(item, down, segments)
-                first, columns = (frame * down + tile_row) * across, ti.Vector(ti.static(list(range(SEGMENT // 8))))
-                columns += column * columns.n
-                tiles = ti.Vector([state[first + ti.min(columns[k], across - 1)] for k in ti.static(range(columns.n))])
-                tiles &= truth(columns < across)
-                for y in range(4 * tile_row, ti.min(4 * tile_row + 4, size.height)):
-                    segment, edges = (frame * size.height + y) * segments + column, ti.u32(0)
+                frame, tile_row, column = locate(item >> 2, down, across)
+                y = 4 * tile_row + (item & 3)  # four neighbouring threads read the same tiles
+                if y < size.height:
+                    row, words = frame * size.height + y, read_segment(state, size, frame, y, column)
+                    segment, edges, steps = row * across + column, ti.u32(0), ti.u32(0)
                     for k in ti.static(range(SEGMENT_WORDS)):
-                        word = ti.u32(0)
-                        for tile in ti.static(range(4)):
-                            word |= (tiles[4 * k + tile] & 0xFF) << (8 * tile)
-                        index[bits_word(index_at, segment, k)] = word
-                        edges += ti.math.popcnt(word)
-                    group = segment >> index_at.shift
-                    index[count_word(index_at, group, segment - (group << index_at.shift), False)] = edges
-                    tiles >>= 8
-                item += step
-    if ti.static("groups" in passes):
-        ti.loop_config(block_dim=grid.heavy.block)
-        for worker in range(grid.heavy.workers):
-            members, groups = 1 << index_at.shift, index_at.groups
-            helpers = ti.min(members // CHUNK, HELPERS)
-            item, stop, step = share(worker, helpers * groups, grid.heavy)
-            while item < stop:
-                helper, group = divide(item, groups)
-                given = size.frames * size.height * ceil_divide(size.width, SEGMENT) - group * members
-                counts, running = count_word(index_at, group, 0, False), count_word(index_at, group, 0, True)
-                total = accumulate(index, counts, running, groups, given, members, helper)
-                if helper == helpers - 1:
-                    index[total_word(index_at, group, False)] = total
+                        index[plane_word(index_at, BITS + k, segment)] = words[k]
+                        edges, steps = edges + ti.math.popcnt(words[k]), steps | (edges << (8 * k))
+                    index[plane_word(index_at, ROW, segment)] = ti.u32(row)
+                    index[plane_word(index_at, STEPS, segment)] = steps
+                    add_to_tree(index, index_at, segment, edges)
                 item += step
     if ti.static("count" in passes):
-        ti.loop_config(block_dim=ti.static(min(grid.block, HELPERS)))
-        for helper in range(HELPERS):
-            totals, running = total_word(index_at, 0, False), total_word(index_at, 0, True)
-            total = accumulate(index, totals, running, 1, index_at.groups, index_at.groups, helper)
-            if helper == HELPERS - 1 and index_at.groups > 0:
-                count[0] = total
-
-
-@ti.func
-def search(index: Static, first, apart, length, rank):
-    """The first of `length` running counts that exceeds `rank`, and the rank among what it adds."""
-    low, high, before = 0, length - 1, 0
-    while low < high:
-        middle = (low + high) >> 1
-        running = ti.i32(index[first + middle * apart])
-        if running > rank:
-            high = middle
-        else:
-            low, before = middle + 1, running
-    return low, rank - before
+        ti.loop_config(block_dim=grid.heavy.block)
+        for worker in range(grid.heavy.workers):
+            segment, stop, step = share(worker, index_at.segments, grid.heavy)
+            while segment < stop:
+                own = ti.i32(index[word_at(index_at, index_at.tree + segment)])
+                before = edges_before(index, index_at, segment)
+                index[plane_word(index_at, BEFORE, segment)] = ti.u32(before)
+                first, end = ceil_divide(before, 2**LANDMARK_SHIFT), ceil_divide(before + own, 2**LANDMARK_SHIFT)
+                if segment == index_at.segments - 1:
+                    count[0] = ti.u32(before + own)
+                    index[word_at(index_at, 0)] = ti.u32(before + own)
+                    end += 1
+                for landmark in range(first, end):
+                    index[word_at(index_at, index_at.landmarks + landmark)] = ti.u32(segment)
+                segment += step
 
 
 @ti.func
 def count_edges(index: Static, at: Static):
-    return ti.i32(index[total_word(at, at.groups - 1, True)])
+    return ti.i32(index[word_at(at, 0)])
+
+
+@ti.func
+def find_segment(index: Static, at: Static, number):
+    """A binary search between two landmarks, which are seldom more than a few segments apart."""
+    landmark = run_at(at, at.landmarks + (number >> LANDMARK_SHIFT))
+    low, high = ti.i32(index[landmark]), ti.i32(index[landmark + 1])
+    while low < high:
+        middle = (low + high + 1) >> 1
+        if ti.i32(index[plane_word(at, BEFORE, middle)]) > number:
+            high = middle - 1
+        else:
+            low = middle
+    return low
 
 
 @ti.func
 def find_edge(index: Static, at: Static, size: Static, number):
-    """The (frame, row, column) of an edge pixel."""
-    group, in_group = search(index, total_word(at, 0, True), 1, at.groups, number)
-    member, rank = search(index, count_word(at, group, 0, True), at.groups, 1 << at.shift, in_group)
-    segment = (group << at.shift) + member
-    frame, y, column = locate(segment, size.height, ceil_divide(size.width, SEGMENT))
-    words = ti.Vector([index[bits_word(at, segment, k)] for k in ti.static(range(SEGMENT_WORDS))])
-    x, word = column * SEGMENT, words[0]
-    for k in ti.static(range(1, SEGMENT_WORDS)):
-        passed = ti.i32(ti.math.popcnt(word))
-        if rank >= passed:
-            x, rank, word = x + 32, rank - passed, words[k]
+    """An edge pixel's row, counted through the whole batch, and its column."""
+    segment = find_segment(index, at, number)
+    rank, steps = ti.u32(number) - index[plane_word(at, BEFORE, segment)], index[plane_word(at, STEPS, segment)]
+    # Ranks and steps are under 128, so a byte's top bit survives where the rank has reached that step.
+    k = ti.math.popcnt((rank * 0x01010101 + ti.u32(0x80808080) - steps) & ti.u32(0x80808000))
+    word, rank = index[plane_word(at, BITS + ti.i32(k), segment)], rank - ((steps >> (8 * k)) & 0xFF)
+    bit, remaining = ti.u32(0), ti.math.popcnt(word) - rank
     for half in ti.static((16, 8, 4, 2, 1)):
-        passed = ti.i32(ti.math.popcnt(word & (2**half - 1)))
-        if rank >= passed:
-            x, rank, word = x + half, rank - passed, word >> half
-    return frame, y, x
+        if ti.math.popcnt(word >> (bit + half)) >= remaining:
+            bit += half
+    row = ti.i32(index[plane_word(at, ROW, segment)])
+    return row, (segment - row * ceil_divide(size.width, SEGMENT)) * SEGMENT + ti.i32(32 * k + bit)
