@@ -33,6 +33,8 @@ LEVELS = 7  # enough for any forest that fits a buffer
 # A node counts its finished children in its top bits, which wrap to 0 with the last. Below the top level, no sum of
 # edges reaches those bits.
 ARRIVAL = 2**32 // FAN
+# This mask changes no word's index. It shows the compiler that loads of the next few words can share one address.
+NO_OVERFLOW = 2**30 - 1
 
 
 def index_shape(frames, height, width):
@@ -56,12 +58,6 @@ def word_at(at: Static, word):
 
 
 @ti.func
-def run_at(at: Static, word):
-    """`word_at` for several words in a row. The mask only shows the compiler that their loads can share a base."""
-    return word_at(at, word) & 0x3FFFFFFF
-
-
-@ti.func
 def plane_word(at: Static, plane, segment):
     return word_at(at, 1 + plane * at.segments + segment)
 
@@ -71,19 +67,25 @@ def read_segment(state: Static, size: Static, frame, y, column):
     """A segment's bits, from one row of each of its tiles."""
     down, across, _ = count_tiles(size)
     first, words = (frame * down + (y >> 2)) * across, ti.Vector.zero(ti.u32, SEGMENT_WORDS)
-    for k in ti.static(range(SEGMENT // 8)):
-        tile = column * (SEGMENT // 8) + k
-        bits = (state[first + ti.min(tile, across - 1)] >> ti.u32(8 * (y & 3))) & 0xFF & truth(tile < across)
-        words[k // 4] |= bits << (8 * (k % 4))
+    for k in ti.static(range(SEGMENT_WORDS)):
+        x = column * SEGMENT + 32 * k
+        tile = (first + ti.min(x >> 3, across - 1)) & NO_OVERFLOW  # a row's last word may read into the next plane
+        for j in ti.static(range(4)):
+            words[k] |= ((state[tile + j] >> ti.u32(8 * (y & 3))) & 0xFF) << (8 * j)
+        if size.width - x < 32:
+            words[k] &= (ti.u32(1) << ti.u32(ti.max(size.width - x, 0))) - 1
     return words
 
 
 @ti.func
 def add_to_tree(index: Static, at: Static, segment, edges):
-    """Whichever child finishes last carries its parent's sum up. So no word takes more than `FAN` atomics."""
+    """Whichever child finishes last carries its parent's sum up, so no word takes more than `FAN` atomics.
+
+    A parent that lacks children is nobody's elder sibling, and needs no sum.
+    """
     start, level, total = at.tree, 0, edges
     index[word_at(at, start + segment)] = total
-    while level < LEVELS - 1:
+    while (segment ^ at.segments) >> (FAN_SHIFT * (level + 1)):
         start += level_words(at.segments, level)
         level += 1
         earlier = ti.atomic_add(index[word_at(at, start + (segment >> (FAN_SHIFT * level)))], total + ARRIVAL)
@@ -97,7 +99,7 @@ def edges_before(index: Static, at: Static, segment):
     """The sum of the elder siblings of a segment and of each of its ancestors. All of those are finished."""
     start, level, node, total = at.tree, 0, segment, ti.u32(0)
     while node > 0:
-        eldest = run_at(at, start + (node & -FAN))
+        eldest = word_at(at, start + (node & -FAN)) & NO_OVERFLOW
         for k in ti.static(range(FAN - 1)):
             total += index[eldest + k] & truth(k < (node & (FAN - 1)))
         start, level, node = start + level_words(at.segments, level), level + 1, node >> FAN_SHIFT
@@ -164,7 +166,7 @@ def count_edges(index: Static, at: Static):
 @ti.func
 def find_segment(index: Static, at: Static, number):
     """A binary search between two landmarks, which are seldom more than a few segments apart."""
-    landmark = run_at(at, at.landmarks + (number >> LANDMARK_SHIFT))
+    landmark = word_at(at, at.landmarks + (number >> LANDMARK_SHIFT)) & NO_OVERFLOW
     low, high = ti.i32(index[landmark]), ti.i32(index[landmark + 1])
     while low < high:
         middle = (low + high + 1) >> 1
