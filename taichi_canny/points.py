@@ -152,7 +152,10 @@ def _count(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any) -> N
 def _place(
     job: Job, layout: Any, value_range: Any, aperture: int, l2: bool, has_arrays: bool, rows: tuple[int, ...], kind: str
 ) -> None:
-    """`rows` has the room for each part's points. `kind` is that of the caller's image."""
+    """`rows` has the room for each part's points, which may be more or less than the index holds.
+
+    `kind` is that of the caller's image.
+    """
     from taichi_canny.kernels.points import place_points
 
     images = job.image("kept" if "kept" in job.specs else "image", layout, value_range, DEPTHS)

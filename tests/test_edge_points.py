@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import taichi_canny as tc
+from taichi_canny import points as stages
 from taichi_canny.planning import moves
 
 THRESHOLDS = {3: (300, 700), 5: (3000, 7500), 7: (25000, 55000)}  # at which noise has weak edges to keep and to drop
@@ -69,7 +70,8 @@ def blurred(distance, sigma, dtype):
 def test_points_follow_their_definition(rng, dirty_scratch, dtype, channels, aperture, l2):
     low, high = (threshold * (np.iinfo(dtype).max // 255) for threshold in THRESHOLDS[aperture])
     total = 0
-    for shape in [(1, 1), (1, 40), (40, 1), (5, 9), (3, 128), (7, 129), (37, 270)]:  # around tiles and segments
+    # Around tiles and segments. Rows of whole words are read in a way of their own.
+    for shape in [(1, 1), (1, 40), (40, 1), (5, 9), (3, 128), (7, 129), (37, 270), (24, 36)]:
         image = rng.integers(0, np.iinfo(dtype).max + 1, (*shape, channels), dtype)
         expected = definition(image, low, high, aperture, l2)
         check(tc.edge_points(image, low, high, aperture=aperture, l2=l2), [expected])
@@ -79,10 +81,41 @@ def test_points_follow_their_definition(rng, dirty_scratch, dtype, channels, ape
 
 def test_every_edge_pixel_of_a_large_image_has_one_point_inside_it(rng):
     image = noise(rng, 1100, 1000)
-    image[200:500] = 0  # whole groups without a point
+    image[200:500] = 0  # two landmarks far apart
     pixels = np.argwhere(cv2.Canny(image, 300, 700))[:, ::-1]
     xy = tc.edge_points(image, 300, 700).xy
     assert xy.shape == pixels.shape and np.abs(xy - pixels).max() <= 0.5
+
+
+@pytest.mark.parametrize("rows", [15, 16, 17, 256, 4095, 4096, 70_000])
+def test_points_keep_their_order_however_deep_the_tree_of_counts_is(rng, dirty_scratch, rows):
+    image = noise(rng, rows, 8)  # a segment to a row
+    pixels = np.argwhere(cv2.Canny(image, 300, 700))[:, ::-1]
+    xy = tc.edge_points(image, 300, 700).xy
+    assert xy.shape == pixels.shape and np.abs(xy - pixels).max() <= 0.5
+
+
+@pytest.mark.parametrize("width", [256, 300])
+def test_segments_can_be_full(width):
+    ramp = np.tile(np.repeat(np.array([0, 50, 200], np.uint8), (8, 1, 7)), (width, 1)).T
+    check(tc.edge_points(ramp, 100, 200), [np.array([[x, 8.25, 0, 1, 800] for x in range(width)])])
+
+
+@pytest.mark.parametrize("layout", ["HWC", "CHW"])
+def test_views_give_the_same_points_at_every_alignment(rng, layout):
+    image = noise(rng, 20, 40, 3)
+    resident = tc.upload(image if layout == "HWC" else image.transpose(2, 0, 1).copy(), layout=layout)
+    for left, downward in [(0, -1), (1, 1), (2, -1), (3, 1)]:
+        cuts = np.s_[::downward, left:]
+        check(tc.edge_points(resident[cuts], 3000, 7500, aperture=5), [definition(image[cuts], 3000, 7500, 5)])
+
+
+@pytest.mark.parametrize("room", [1, 100, 5000])
+def test_the_second_stage_fills_any_room_with_the_first_points(rng, monkeypatch, dirty_scratch, room):
+    image = noise(rng, 40, 52)
+    expected = definition(image, 300, 700)[:room]
+    monkeypatch.setattr(stages, "size_class", lambda _: room)
+    check(tc.edge_points(image, 300, 700), [expected])
 
 
 def test_known_answers():

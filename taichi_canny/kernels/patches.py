@@ -1,4 +1,4 @@
-"""The gradients of a small patch of an image, a row at a time, for passes that do not suppress."""
+"""The gradients of a small patch, for passes that do not suppress: a row at a time, or a cross around one pixel."""
 
 from typing import NamedTuple
 
@@ -28,6 +28,12 @@ class Channel(NamedTuple):
 
     def words(self, columns: int) -> int:
         return ((columns - 1) * self.step + self.depth + 3) // 4
+
+
+@ti.func
+def run_from(word):
+    """The same index. The bound shows the compiler that the next few cannot overflow, so loads share one address."""
+    return ti.i32(ti.min(ti.u32(word), ti.u32(2**30)))
 
 
 @ti.func
@@ -77,10 +83,10 @@ def read_cross(
     rows = [ti.Vector.zero(ti.u32, 2 * arm + 1) for _, arm in ti.static(arms)]
     first = x * channel.step + skip
     # Most crosses need no clamping, even of the last word's spare bytes, and have one alignment for all their rows.
-    if (ti.min(x, y) >= far) & (y + far < size.height) & (x + far + 4 < size.width) & (src_at.row & 3 == 0):
+    if ti.min(x, y) >= far and y + far < size.height and x + far + 4 < size.width and src_at.row & 3 == 0:
         for down, arm in ti.static(arms):
             address = start + y * src_at.row + first - arm * channel.step
-            word = ti.bit_shr(address + down * src_at.row, 2)  # plainly not negative, so the loads share a base
+            word = run_from((address >> 2) + down * (src_at.row >> 2))
             raw = ti.Vector([src[word + k] for k in ti.static(range(channel.words(2 * arm + 1) + 1))])
             rows[far + down] = unpack_samples([[raw, address]], 2 * arm + 1, channel, 0)[0]
     else:
@@ -120,7 +126,7 @@ def cross_gradients(
     one = ti.static(Channel(samples.depth, samples.step))
     along_row, along_column = empty_gradient(side, maths), empty_gradient(side, maths)
     # The rows are unrolled, so the channels are not: that would take many seconds to compile, and spill registers.
-    # Every one of several channels competes, since the first can lose only to an equal, empty gradient.
+    # So the first of several competes like the others. It fails to beat the empty gradient only if it is empty too.
     for channel in range(samples.channels):
         plane, skip = start + channel * src_at.plane, channel * samples.depth * samples.interleaved
         rows = read_cross(src, src_at, size, plane, y, x, skip, arms, one, maths)

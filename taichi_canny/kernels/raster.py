@@ -14,6 +14,7 @@ import taichi as ti
 
 from taichi_canny.kernels.forest import count_tiles, edges_of
 from taichi_canny.kernels.lanes import truth
+from taichi_canny.kernels.patches import run_from
 from taichi_canny.kernels.words import Size, Static, Words, ceil_divide, locate, share
 from taichi_canny.runtime.records import Record
 
@@ -33,8 +34,6 @@ LEVELS = 7  # enough for any forest that fits a buffer
 # A node counts its finished children in its top bits, which wrap to 0 with the last. Below the top level, no sum of
 # edges reaches those bits.
 ARRIVAL = 2**32 // FAN
-# This mask changes no word's index. It shows the compiler that loads of the next few words can share one address.
-NO_OVERFLOW = 2**30 - 1
 
 
 def index_shape(frames, height, width):
@@ -69,7 +68,7 @@ def read_segment(state: Static, size: Static, frame, y, column):
     first, words = (frame * down + (y >> 2)) * across, ti.Vector.zero(ti.u32, SEGMENT_WORDS)
     for k in ti.static(range(SEGMENT_WORDS)):
         x = column * SEGMENT + 32 * k
-        tile = (first + ti.min(x >> 3, across - 1)) & NO_OVERFLOW  # a row's last word may read into the next plane
+        tile = run_from(first + ti.min(x >> 3, across - 1))  # a row's last word may read into the next plane
         for j in ti.static(range(4)):
             words[k] |= ((state[tile + j] >> ti.u32(8 * (y & 3))) & 0xFF) << (8 * j)
         if size.width - x < 32:
@@ -99,7 +98,7 @@ def edges_before(index: Static, at: Static, segment):
     """The sum of the elder siblings of a segment and of each of its ancestors. All of those are finished."""
     start, level, node, total = at.tree, 0, segment, ti.u32(0)
     while node > 0:
-        eldest = word_at(at, start + (node & -FAN)) & NO_OVERFLOW
+        eldest = run_from(word_at(at, start + (node & -FAN)))
         for k in ti.static(range(FAN - 1)):
             total += index[eldest + k] & truth(k < (node & (FAN - 1)))
         start, level, node = start + level_words(at.segments, level), level + 1, node >> FAN_SHIFT
@@ -166,7 +165,7 @@ def count_edges(index: Static, at: Static):
 @ti.func
 def find_segment(index: Static, at: Static, number):
     """A binary search between two landmarks, which are seldom more than a few segments apart."""
-    landmark = word_at(at, at.landmarks + (number >> LANDMARK_SHIFT)) & NO_OVERFLOW
+    landmark = run_from(word_at(at, at.landmarks + (number >> LANDMARK_SHIFT)))
     low, high = ti.i32(index[landmark]), ti.i32(index[landmark + 1])
     while low < high:
         middle = (low + high + 1) >> 1
