@@ -173,9 +173,8 @@ def _place(
             with contextlib.ExitStack() as stack:
                 targets = []
                 for name, view in fields.items():
-                    targets.append(
-                        stack.enter_context(moves.outbound(job.plan, view.narrow(0, written + first, length)))
-                    )
+                    target = moves.outbound(job.plan, view.narrow(0, written + first, length))
+                    targets.append(stack.enter_context(target))
                     # The results are new, so each row of two numbers starts on 8 bytes.
                     in_pairs = job.device.grid.wide_stores and view.shape[1:] == (2,)
                     arguments |= {f"{name}_pairs" if in_pairs else name: targets[-1], f"{name}_at": {}}

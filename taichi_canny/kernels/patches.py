@@ -126,7 +126,7 @@ def cross_gradients(
     one = ti.static(Channel(samples.depth, samples.step))
     along_row, along_column = empty_gradient(side, maths), empty_gradient(side, maths)
     # The rows are unrolled, so the channels are not: that would take many seconds to compile, and spill registers.
-    # So the first of several competes like the others. It fails to beat the empty gradient only if it is empty too.
+    # The first of several competes like the others, and fails to beat the empty gradient only if it is empty too.
     for channel in range(samples.channels):
         plane, skip = start + channel * src_at.plane, channel * samples.depth * samples.interleaved
         rows = read_cross(src, src_at, size, plane, y, x, skip, arms, one, maths)
