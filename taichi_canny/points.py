@@ -2,9 +2,11 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from taichi_canny import criteria
 from taichi_canny.edges import DEPTHS, arithmetic, forest_bytes, forest_passes, in_lanes, launch_fused, samples_of
@@ -15,6 +17,9 @@ from taichi_canny.planning.frames import Frames, as_frames, is_interleaved
 from taichi_canny.planning.job import Job
 from taichi_canny.planning.stage import stage
 from taichi_canny.planning.view import View
+from taichi_canny.runtime import receipt, session
+from taichi_canny.runtime.cuda import CudaDevice
+from taichi_canny.runtime.cuda_launch import launches_directly
 from taichi_canny.runtime.pool import size_class
 
 _FIELDS = {
@@ -23,6 +28,9 @@ _FIELDS = {
     "magnitude": ((), "float32"),
     "image_index": ((), "int32"),
 }
+_REMEMBERED_SIZES = 16
+_UNTRIMMED = "JAX"  # the kind that would compile a slice for each count
+_last_room: dict[tuple[int, ...], int] = {}  # by the shape of the index, and so by the image's size
 
 
 class Points(NamedTuple):
@@ -59,16 +67,43 @@ def edge_points(
     (array([[2.25, 0.  ]], dtype=float32), array([[1., 0.]], dtype=float32), array([800.], dtype=float32))
     """
     arrays, numbers = criteria.split(low, high, mask)
-    counts, index, *kept = _count.run((image, *arrays), (layout, value_range, aperture, l2), (), numbers)
-    kind, rows = kind_of(image).name, tuple(counts.tolist())
-    total = sum(rows)
-    # Rounding up lets images with similar counts share a plan. JAX would compile a slice for each count.
-    if len(rows) == 1 and total and kind != "JAX":
-        rows = (size_class(total),)
-    if kept:
-        image, layout, value_range = kept.pop(0), None, None
-    fields = _place.run((image, index, *kept), (layout, value_range, aperture, l2, bool(arrays), rows, kind))
-    return Points(*(fields if sum(rows) == total else [_first_rows(field, total) for field in fields]))
+    with session.active() as device:
+        may_guess = not receipt.recording  # a receipt should show each pass once
+        index, *rest = _count.run((image, *arrays), (layout, value_range, aperture, l2, may_guess), (), numbers)
+        kind = kind_of(image).name
+        counts = rest.pop(0) if rest and type(rest[0]) is np.ndarray else None
+        form = (None, None) if rest else (layout, value_range)
+        inputs = (rest[0], index, rest[1]) if rest else (image, index)
+
+        def place(*rows: int) -> list[Any]:
+            return _place.run(inputs, (*form, aperture, l2, bool(arrays), rows, kind))
+
+        if counts is None:
+            fields, room, total = _place_ahead(place, device, index.shape)
+        else:
+            total = sum(rows := counts.tolist())
+            # Rounding up lets images with similar counts share a plan.
+            rows = [size_class(total)] if len(rows) == 1 and total and kind != _UNTRIMMED else rows
+            fields, room = place(*rows), sum(rows)
+    return Points(*(fields if room == total else [_first_rows(field, total) for field in fields]))
+
+
+def _place_ahead(place: Callable[[int], list[Any]], device: Any, size: tuple[int, ...]) -> tuple[list[Any], int, int]:
+    """Place the points in the last room for this size, so that the GPU works while the host waits for the count.
+
+    Returns the fields, their room and the count.
+    """
+    room = _last_room.pop(size, 0)
+    fields = place(room)
+    total = device.mailbox.read()
+    if not total <= room <= size_class(total * 3 // 2):
+        room = total and size_class(total * 9 // 8)
+        del fields  # so that the two need not fit together
+        fields = place(room)
+    _last_room[size] = room
+    if len(_last_room) > _REMEMBERED_SIZES:
+        del _last_room[next(iter(_last_room))]
+    return fields, room, total
 
 
 def _first_rows(array: Any, count: int) -> Any:
@@ -122,7 +157,8 @@ def _keep(job: Job, part: Frames, batch: tuple[int, ...]) -> Frames:
 
 
 @stage("edge_points", "image", *criteria.NAMES, outs=())
-def _count(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any) -> None:
+def _count(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any, may_guess: bool) -> None:
+    """The results are the index; each part's count, unless the one count goes to the mailbox; and any from `_keep`."""
     from taichi_canny.kernels.raster import build_index
 
     images = job.image("image", layout, value_range, DEPTHS)
@@ -130,8 +166,10 @@ def _count(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any) -> N
     rules = criteria.Criteria.of(job, images, maths)
     has_arrays, place = len(job.specs) > 1, job.specs["image"].place
     ends = [part.words.stop for part in _parts(job, images, has_arrays)]
-    counts = job.output("counts", (len(ends),), "int32", kind="NumPy")
-    index = job.output("index", (max(ends, default=0),), "uint32", kind="Image")
+    index, device = job.output("index", (max(ends, default=0),), "uint32", kind="Image"), job.device
+    resident = may_guess and len(ends) == 1 and place is Place.DEVICE and job.specs["image"].kind != _UNTRIMMED
+    mailbox = device.mailbox if resident and isinstance(device, CudaDevice) and launches_directly(device) else None
+    counts = job.plan.word_at(mailbox.address) if mailbox else job.output("counts", (len(ends),), "int32", kind="NumPy")
     in_reach = place is Place.DEVICE or (place is Place.HOST and job.device.backend == "cpu")
     # A batch of several parts is read twice, which keeps memory bounded.
     keeps = len(ends) == 1 and (not in_reach or images.value_range is not None)
@@ -146,6 +184,8 @@ def _count(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any) -> N
             job.launch(
                 build_index, passes, [count], state=state, count=count, size=src, passes=tuple(passes), **arguments
             )
+    if mailbox:
+        job.plan.steps.append(lambda slots, numbers: mailbox.close())
 
 
 @stage("edge_points", "image", "index", "kept", outs=())

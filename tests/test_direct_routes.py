@@ -61,12 +61,12 @@ def test_a_load_that_is_interrupted_can_be_repeated(tmp_path):
         def interrupt(*arguments):
             raise KeyboardInterrupt
 
-        adapt, ptx.adapt = ptx.adapt, interrupt
+        adapt, ptx.with_arguments = ptx.with_arguments, interrupt
         try:
             check()
         except KeyboardInterrupt:
-            ptx.adapt = adapt
-        assert ptx.adapt is adapt
+            ptx.with_arguments = adapt
+        assert ptx.with_arguments is adapt
         check()
 
         import taichi as ti
@@ -75,6 +75,15 @@ def test_a_load_that_is_interrupted_can_be_repeated(tmp_path):
         assert own.to_numpy().tolist() == [3] * 4
     """
     run_program(tmp_path, source)
+
+
+@pytest.mark.backend("cuda")
+def test_a_kernel_that_is_too_large_to_inline_has_its_arguments_copied(device):
+    pictures = scene(3, 30, 40, 4)
+    results = [tc.canny(tc.upload(picture), 9000, 30000, aperture=7) for picture in pictures]
+    for edges, picture in zip(results, pictures, strict=True):
+        assert_same(edges.numpy(), opencv_edges(picture, low=9000, high=30000, aperture=7))
+    assert any(module and module.arguments for module in device.loaded.values())
 
 
 @pytest.mark.backend("vulkan")

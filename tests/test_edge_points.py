@@ -118,6 +118,25 @@ def test_the_second_stage_fills_any_room_with_the_first_points(rng, monkeypatch,
     check(tc.edge_points(image, 300, 700), [expected])
 
 
+def test_resident_images_get_their_points_whatever_came_before(rng):
+    """On CUDA the room is guessed from the last call: too little, enough, far too much, and none."""
+    image = noise(rng, 100, 120)
+    resident, rooms = tc.upload(image), []
+    for low in (900, 300, 310, 300, 900, 5000, 5000, 300):
+        points = tc.edge_points(resident, low, low)
+        check(stages.Points(*(field.numpy() for field in points)), [definition(image, low, low)])
+        rooms.append((points.xy._lease.buffer.nbytes // 8, points.xy.shape[0]))
+    assert all(room <= 2 * count + 256 for room, count in rooms) and rooms[0][1] * 3 < rooms[1][1]
+
+
+def test_a_results_spare_room_holds_zeros(rng, dirty_scratch):
+    points = tc.edge_points(tc.upload(noise(rng, 40, 52)), 300, 700)
+    for field in points:
+        count = field.shape[0]
+        field._spec = field._spec._replace(shape=(count + 1, *field.shape[1:]))
+        assert count % 256 and not field.numpy()[count].any()
+
+
 def test_known_answers():
     ramp = np.tile(np.repeat(np.array([0, 50, 200], np.uint8), (8, 1, 7)), (16, 1))
     check(tc.edge_points(ramp, 100, 200), [np.array([[8.25, y, 1, 0, 800] for y in range(16)])])

@@ -47,7 +47,10 @@ for image in (gray, deep):
         tc.auto_thresholds(image, method, l2=image is deep)
 from taichi_canny import points
 counted = points._count.run
-points._count.run = lambda *arguments: [np.ones(1, np.int32), *counted(*arguments)[1:]]  # as if it had run
+def as_if_it_had_run(*arguments):
+    index, _, *kept = counted(*arguments)
+    return [index, np.ones(1, np.int32), *kept]
+points._count.run = as_if_it_had_run
 tc.edge_points(rgb, 1, 2), tc.edge_points(deep, 1, 2, l2=True)
 
 compiled = session.device.kernels

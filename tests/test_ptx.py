@@ -24,7 +24,7 @@ def test_arguments_are_read_from_the_parameter_and_pixels_still_from_memory():
         "ld.global.u64 %rd20, [%rd2+8]; add.s64 %rd5, %rd4, 16; ld.v2.u32 {{%r1, %r2}}, [%rd5];"
         "cvta.to.global.u64 %rd21, %rd20; ld.global.u32 %r3, [%rd21]; st.u32 [%rd20+4], %r3;"
     )
-    adapted = ptx.adapt(HEADER + task(body), 232, overlap=False)
+    adapted = ptx.with_arguments(HEADER + task(body), 232)
     assert adapted.startswith(HEADER) and "_param_0[232]" in adapted
     assert instructions(adapted)[2:] == [
         "mov.b64 %rd4, blur_c8_0_kernel_0_range_for_param_0;",
@@ -39,7 +39,7 @@ def test_arguments_are_read_from_the_parameter_and_pixels_still_from_memory():
 
 
 def test_every_overlapping_task_first_waits_for_the_one_before():
-    adapted = ptx.adapt(HEADER + task("ret;") + task("ret;", 1), 8, overlap=True)
+    adapted = ptx.with_overlap(HEADER + task("ret;") + task("ret;", 1))
     assert adapted.startswith(".version 7.8\n.target sm_90\n")
     assert [instructions(part)[0] for part in adapted.split(".entry")[1:]] == ["griddepcontrol.wait;"] * 2
 
@@ -62,6 +62,5 @@ def test_tasks_come_in_the_order_of_their_numbers():
         "cvta.to.global.u64 %rd9, %rd1;",
     ],
 )
-def test_any_other_use_of_the_context_or_the_arguments_is_refused(body):
-    with pytest.raises(RuntimeError, match="does not expect"):
-        ptx.adapt(HEADER + task(body), 8, overlap=False)
+def test_any_other_use_of_the_context_or_the_arguments_leaves_the_module_as_it_is(body):
+    assert ptx.with_arguments(HEADER + task("ret;") + task(body, 1), 8) is None

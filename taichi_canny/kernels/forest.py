@@ -134,12 +134,10 @@ def union_pass(state: Static, size: Static, grid: Static):
 
 
 @ti.func
-def flag_pass(state: Static, size: Static, grid: Static):
-    """Replace each tile's candidates with its edges."""
-    ti.loop_config(block_dim=grid.block)
-    for worker in range(grid.workers):
-        tiles = count_tiles(size)[2]
-        tile, stop, step = share(worker, tiles, grid)
-        while tile < stop:
-            state[tile] = edges_of(state, tile, tiles)
-            tile += step
+def flag_tiles(state: Static, size: Static, worker, grid: Static):
+    """Replace the candidates of a worker's tiles with their edges."""
+    tiles = count_tiles(size)[2]
+    tile, stop, step = share(worker, tiles, grid)
+    while tile < stop:
+        state[tile] = edges_of(state, tile, tiles)
+        tile += step

@@ -2,14 +2,8 @@
 
 import taichi as ti
 
-from taichi_canny.kernels.forest import count_tiles, flag_pass, plant, union_pass
-from taichi_canny.kernels.gradient import (
-    blur_across,
-    descend,
-    empty_gradient,
-    empty_history,
-    keep_strongest,
-)
+from taichi_canny.kernels.forest import count_tiles, plant, union_pass
+from taichi_canny.kernels.gradient import empty_history, row_slopes, strongest
 from taichi_canny.kernels.lanes import columns_inside, truth
 from taichi_canny.kernels.output import output_pass
 from taichi_canny.kernels.suppression import Thresholds, empty_window, frame_thresholds, suppress_row
@@ -80,14 +74,9 @@ def canny(
                     fetched = fetch_samples(src, row, src_at.plane, width, x - margin, 8 + 2 * margin, samples)
                     for k in ti.static(range(len(ahead))):
                         ahead[k][0], ahead[k][1] = fetched[k]
-                    slopes = [
-                        descend(histories[c], blur_across(pixels[c], inside, margin, at_border, maths), maths)
-                        for c in ti.static(range(samples.channels))
-                    ]
+                    slopes = row_slopes(histories, pixels, inside, margin, at_border, maths)
                     if y >= top - 2:
-                        gradient = empty_gradient(columns, maths)
-                        for channel in ti.static(range(samples.channels)):
-                            keep_strongest(gradient, *slopes[channel], channel, maths)
+                        gradient = strongest(slopes, maths)
                         counted = inside[margin - 1 : margin - 1 + columns] & truth(ti.u32(y + 1) < ti.u32(height))
                         peaks, above_high = suppress_row(window, gradient, counted, y >= top, low, high, maths, False)
                         candidates, strong = (candidates >> 8) | (peaks << 24), (strong >> 8) | (above_high << 24)
@@ -100,7 +89,5 @@ def canny(
                 item += step
     if ti.static("union" in passes):
         union_pass(state, size, grid)
-    if ti.static("flag" in passes):
-        flag_pass(state, size, grid)
     if ti.static("output" in passes):
         output_pass(state, (dst, dst_words, dst_pairs), dst_at, stores, size, False, grid)

@@ -68,6 +68,15 @@ def descend(history: Static, row, maths: Static):
 
 
 @ti.func
+def row_slopes(histories: Static, pixels: Static, inside: Static, first: Static, at_border, maths: Static):
+    """Take the next row of samples, and return each channel's (dx, dy)."""
+    return [
+        descend(histories[channel], blur_across(pixels[channel], inside, first, at_border, maths), maths)
+        for channel in ti.static(range(len(histories)))
+    ]
+
+
+@ti.func
 def empty_gradient(columns: Static, maths: Static):
     return [ti.Vector.zero(ti.u32, columns) for _ in ti.static(range(MAGNITUDE + maths.words))]
 
@@ -86,6 +95,15 @@ def keep_strongest(best: Static, dx, dy, channel: Static, maths: Static):
         wins = fill_lanes(greater(length, best[MAGNITUDE:], maths), maths)
         for k in ti.static(range(len(best))):
             best[k] = blend(wins, measured[k], best[k])
+
+
+@ti.func
+def strongest(slopes: Static, maths: Static):
+    """The measured gradient of a list with each channel's (dx, dy)."""
+    best = empty_gradient(slopes[0][0].n, maths)
+    for channel in ti.static(range(len(slopes))):
+        keep_strongest(best, *slopes[channel], channel, maths)
+    return best
 
 
 @ti.func

@@ -8,7 +8,7 @@ only written, and do not upload a host destination first.
 import taichi as ti
 
 from taichi_canny.kernels.forest import count_tiles, edges_of
-from taichi_canny.kernels.words import Static, bits_to_bytes, frame_start, locate, share, write_clipped
+from taichi_canny.kernels.words import Static, as_pair, bits_to_bytes, frame_start, locate, share, write_clipped
 
 PAIRS, WORDS, RAGGED = range(3)
 
@@ -56,5 +56,5 @@ def output_pass(
                             if both:
                                 words[index + 1] = right
                         elif ti.static(grid.wide_stores):
-                            pairs[index >> 1] = ti.u64(left) | (ti.u64(right) << 32)
+                            pairs[index >> 1] = as_pair(left, right)
             tile += step

@@ -5,16 +5,17 @@ from typing import NamedTuple
 import taichi as ti
 
 from taichi_canny.kernels.gradient import (
-    blur_across,
     descend,
     empty_gradient,
     empty_history,
     keep_strongest,
     pair_sums,
     replicate_border,
+    row_slopes,
+    strongest,
 )
 from taichi_canny.kernels.lanes import columns_inside
-from taichi_canny.kernels.words import Static, fetch_words, frame_start, read_samples, unpack_samples
+from taichi_canny.kernels.words import Static, fetch_words, frame_start, read_samples, run_from, unpack_samples
 
 
 class Channel(NamedTuple):
@@ -28,12 +29,6 @@ class Channel(NamedTuple):
 
     def words(self, columns: int) -> int:
         return ((columns - 1) * self.step + self.depth + 3) // 4
-
-
-@ti.func
-def run_from(word):
-    """The same index. The bound shows the compiler that the next few cannot overflow, so loads share one address."""
-    return ti.i32(ti.min(ti.u32(word), ti.u32(2**30)))
 
 
 @ti.func
@@ -64,11 +59,7 @@ def gradient_row(
     row = row_start(start, src_at, size, y + radius)
     pixels = read_samples(src, row, src_at.plane, size.width, left, inside.n, samples, maths.strip - maths.span)
     at_border = left < 0 or left + inside.n + maths.strip - maths.span > size.width
-    gradient = empty_gradient(inside.n - 2 * radius, maths)
-    for channel in ti.static(range(samples.channels)):
-        blurred = blur_across(pixels[channel], inside, radius + anchor, at_border, maths)
-        keep_strongest(gradient, *descend(histories[channel], blurred, maths), channel, maths)
-    return gradient
+    return strongest(row_slopes(histories, pixels, inside, radius + anchor, at_border, maths), maths)
 
 
 @ti.func

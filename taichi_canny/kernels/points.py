@@ -9,14 +9,12 @@ from taichi_canny.kernels.lanes import columns_inside
 from taichi_canny.kernels.magnitudes import approximately
 from taichi_canny.kernels.patches import cross_gradients
 from taichi_canny.kernels.raster import Index, count_edges, find_edge
-from taichi_canny.kernels.words import Rows, Size, Static, Words, divide, frame_start, share
+from taichi_canny.kernels.words import Pairs, Rows, Size, Static, Words, as_pair, divide, frame_start, share
 from taichi_canny.runtime.records import Record
 
 # Which of a part's points to write, the number of its first frame in the batch, and a factor for magnitudes.
 Range: Any = Record(first=ti.i32, count=ti.i32, frame=ti.i32, gain=ti.f32)
 Start: Any = Record(offset=ti.i32)
-# For CUDA and the CPU. Taichi aligns a 64-bit integer to 4 bytes, and so splits its store in two, but not a float.
-Doubles: Any = ti.types.ndarray(ti.f64, 1)
 
 REACH = 2  # magnitudes to each side: the top of a slanted edge can be nearer a neighbour than the edge pixel
 
@@ -65,7 +63,7 @@ def offset_in_pixel(top, major, minor):
 def write_pair(words: Static, pairs: Static, at: Static, point, values, grid: Static):
     first, second = ti.bit_cast(values[0], ti.u32), ti.bit_cast(values[1], ti.u32)
     if ti.static(grid.wide_stores):
-        pairs[(at.offset >> 3) + point] = ti.bit_cast(ti.u64(first) | (ti.u64(second) << 32), ti.f64)
+        pairs[(at.offset >> 3) + point] = as_pair(first, second)
     else:
         words[(at.offset >> 2) + 2 * point], words[(at.offset >> 2) + 2 * point + 1] = first, second
 
@@ -77,10 +75,10 @@ def place_points(
     index: Words,
     index_at: Index,
     xy: Words,
-    xy_pairs: Doubles,
+    xy_pairs: Pairs,
     xy_at: Start,
     normal: Words,
-    normal_pairs: Doubles,
+    normal_pairs: Pairs,
     normal_at: Start,
     magnitude: Words,
     magnitude_at: Start,
@@ -92,24 +90,24 @@ def place_points(
     maths: Static,
     grid: Static,
 ):
-    """Write the wanted points that exist. The index has their true number, and any room beyond that is left alone."""
+    """The index has the true number of points. Room after the last gets zeros, since a saved tensor would hold it."""
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):
-        points = 0
-        if wanted.count > 0:  # a launch that only loads the kernel has no index
-            points = ti.math.clamp(count_edges(index, index_at) - wanted.first, 0, wanted.count)
-        point, stop, step = share(worker, points, grid)
+        point, stop, step = share(worker, wanted.count, grid)
         while point < stop:
-            y, x = find_edge(index, index_at, size, wanted.first + point)
-            frame, start = 0, src_at.offset
-            if y >= size.height:  # one branch around both divisions is too long for the compiler to flatten
-                frame, y = divide(y, size.height)
-                start = frame_start(src_at, size, frame)
-            slope, upright, section = cross_section(src, src_at, size, start, y, x, samples, maths)
-            offset = offset_in_pixel(summit(section), *ti.select(upright, slope.yx, slope))
-            position = ti.cast(ti.Vector([x, y]), ti.f32) + ti.select(upright, offset.yx, offset)
+            position, unit, length, frame = ti.Vector.zero(ti.f32, 2), ti.Vector.zero(ti.f32, 2), 0.0, 0
+            if wanted.first + point < count_edges(index, index_at):
+                y, x = find_edge(index, index_at, size, wanted.first + point)
+                start = src_at.offset
+                if y >= size.height:  # one branch around both divisions is too long for the compiler to flatten
+                    frame, y = divide(y, size.height)
+                    start = frame_start(src_at, size, frame)
+                slope, upright, section = cross_section(src, src_at, size, start, y, x, samples, maths)
+                offset = offset_in_pixel(summit(section), *ti.select(upright, slope.yx, slope))
+                position = ti.cast(ti.Vector([x, y]), ti.f32) + ti.select(upright, offset.yx, offset)
+                unit, length, frame = slope / slope.norm(), section[REACH] * wanted.gain, wanted.frame + frame
             write_pair(xy, xy_pairs, xy_at, point, position, grid)
-            write_pair(normal, normal_pairs, normal_at, point, slope / slope.norm(), grid)
-            magnitude[(magnitude_at.offset >> 2) + point] = ti.bit_cast(section[REACH] * wanted.gain, ti.u32)
-            image_index[(image_index_at.offset >> 2) + point] = ti.u32(wanted.frame + frame)
+            write_pair(normal, normal_pairs, normal_at, point, unit, grid)
+            magnitude[(magnitude_at.offset >> 2) + point] = ti.bit_cast(length, ti.u32)
+            image_index[(image_index_at.offset >> 2) + point] = ti.u32(frame)
             point += step

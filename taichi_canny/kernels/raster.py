@@ -12,10 +12,9 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_canny.kernels.forest import count_tiles, edges_of
+from taichi_canny.kernels.forest import count_tiles, flag_tiles
 from taichi_canny.kernels.lanes import truth
-from taichi_canny.kernels.patches import run_from
-from taichi_canny.kernels.words import Size, Static, Words, ceil_divide, locate, share
+from taichi_canny.kernels.words import Size, Static, Words, ceil_divide, locate, run_from, share
 from taichi_canny.runtime.records import Record
 
 # Where an index starts, in bytes, and where its tree and its landmarks start inside it, in words.
@@ -108,14 +107,10 @@ def edges_before(index: Static, at: Static, segment):
 @ti.kernel
 def build_index(state: Words, index: Words, index_at: Index, count: Words, size: Size, grid: Static, passes: Static):
     """Index the edges of a forest whose unions are done, and put their number in `count`."""
-    if ti.static("flag" in passes):  # as the forest's own, but it also clears the tree, which saves a task
+    if ti.static("flag" in passes):  # it also clears the tree, which saves a task
         ti.loop_config(block_dim=grid.block)
         for worker in range(grid.workers):
-            tiles = count_tiles(size)[2]
-            tile, stop, step = share(worker, tiles, grid)
-            while tile < stop:
-                state[tile] = edges_of(state, tile, tiles)
-                tile += step
+            flag_tiles(state, size, worker, grid)
             sums = index_at.tree + index_at.segments
             node, stop, step = share(worker, index_at.landmarks - sums, grid)
             while node < stop:

@@ -5,15 +5,14 @@
 
 import taichi as ti
 
-from taichi_canny.kernels.forest import count_tiles, flag_pass, plant, union_pass
+from taichi_canny.kernels.forest import count_tiles, flag_tiles, plant, union_pass
 from taichi_canny.kernels.gradient import (
     blur_across,
     descend,
-    empty_gradient,
     empty_history,
-    keep_strongest,
     replicate_border,
     signed_gradient,
+    strongest,
 )
 from taichi_canny.kernels.lanes import columns_inside, truth
 from taichi_canny.kernels.output import output_pass
@@ -103,9 +102,8 @@ def vertical_pass(
             for y in range(top - 2 * radius, ti.min(top + BAND, size.height)):
                 row = frame * samples.channels * plane + ti.max(ti.min(y + radius, size.height - 1), 0) * pitch
                 rows = read_samples(state, row, plane, size.width + 1, x, SPAN + 1, blurred, 0)
-                gradient = empty_gradient(SPAN, maths)
-                for channel in ti.static(range(samples.channels)):
-                    keep_strongest(gradient, *descend(histories[channel], rows[channel], maths), channel, maths)
+                slopes = [descend(histories[c], rows[c], maths) for c in ti.static(range(samples.channels))]
+                gradient = strongest(slopes, maths)
                 if y >= top:
                     along_x, along_y = signed_gradient(gradient)
                     write_samples(dx, dx_start + y * dx_at.row, size.width, x, along_x, blurred.depth)
@@ -179,9 +177,7 @@ def stages(
                     dx_row, dy_row = dx_start + below * dx_at.row, dy_start + below * dy_at.row
                     along_x = read_samples(dx, dx_row, dx_at.plane, size.width, x - 1, columns, gradients, 0)
                     along_y = read_samples(dy, dy_row, dy_at.plane, size.width, x - 1, columns, gradients, 0)
-                    gradient = empty_gradient(columns, maths)
-                    for channel in ti.static(range(gradients.channels)):
-                        keep_strongest(gradient, along_x[channel], along_y[channel], channel, maths)
+                    gradient = strongest([[along_x[c], along_y[c]] for c in ti.static(range(len(along_x)))], maths)
                     counted = inside & truth(below == y + 1)
                     weak, strong = suppress_row(window, gradient, counted, y >= top, low, high, maths, not maths.wide)
                     if y >= top:
@@ -198,6 +194,8 @@ def stages(
     if ti.static("union" in passes):
         union_pass(state, size, grid)
     if ti.static("flag" in passes):
-        flag_pass(state, size, grid)
+        ti.loop_config(block_dim=grid.block)
+        for worker in range(grid.workers):
+            flag_tiles(state, size, worker, grid)
     if ti.static("output" in passes):
         output_pass(state, (dst, dst_words, dst_pairs), dst_at, stores, size, True, grid)

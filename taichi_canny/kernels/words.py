@@ -7,7 +7,8 @@ import taichi as ti
 from taichi_canny.runtime.records import Record
 
 Words: Any = ti.types.ndarray(ti.u32, 1)
-Pairs: Any = ti.types.ndarray(ti.u64, 1)  # for CUDA and the CPU; see `Grid.wide_stores`
+# Two words at a time, where `Grid.wide_stores`. Taichi would split the store of a 64-bit integer, but not of a float.
+Pairs: Any = ti.types.ndarray(ti.f64, 1)
 Static: Any = ti.template()
 
 # A batch of `frames` images. With two batch axes `inner` is the length of the second, and otherwise 0.
@@ -74,6 +75,12 @@ def frame_start(at: Static, size: Static, frame):
     if size.inner > 0:
         outer, inner = divide(frame, size.inner)
     return at.offset + outer * at.outer + inner * at.inner
+
+
+@ti.func
+def run_from(word):
+    """The same index. The bound shows the compiler that the next few cannot overflow, so loads share one address."""
+    return ti.i32(ti.min(ti.u32(word), ti.u32(2**30)))
 
 
 @ti.func
@@ -153,6 +160,11 @@ def write_samples(dst: Static, row, width, x, values, depth: Static):
             word |= (values[first + k] & ti.u32(256**depth - 1)) << (8 * depth * k)
         if x + first < width:
             dst[((row + x * depth) >> 2) + first // each] = word
+
+
+@ti.func
+def as_pair(first, second):
+    return ti.bit_cast(ti.u64(first) | (ti.u64(second) << 32), ti.f64)
 
 
 @ti.func

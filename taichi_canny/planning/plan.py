@@ -103,6 +103,12 @@ class Plan:
                 self._unsent_tables.append(slot)
         return View(slot, Place.DEVICE if sent else Place.HOST, "uint32", words.shape, (4,))
 
+    def word_at(self, address: int) -> View:
+        """A word that kernels can reach, and that outlives the plan."""
+        slot = self.new_slot()
+        self.spare_slots[-1] = address
+        return View(slot, Place.DEVICE, "int32", (1,), (4,))
+
     @property
     def table_bytes(self) -> int:
         return sum(words.nbytes for words in self._tables.values())

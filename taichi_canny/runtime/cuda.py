@@ -14,7 +14,7 @@ import numpy as np
 
 from taichi_canny.runtime import receipt
 from taichi_canny.runtime.cuda_driver import LEGACY_STREAM, driver
-from taichi_canny.runtime.cuda_transfers import PINNED_RESULT_BYTES, Uploader, pinned_pool
+from taichi_canny.runtime.cuda_transfers import PINNED_RESULT_BYTES, Mailbox, Uploader, pinned_pool
 from taichi_canny.runtime.device import Device, Grid
 from taichi_canny.runtime.pool import Buffer, Lease, Pool, size_class
 
@@ -60,9 +60,9 @@ def _free(buffers: list[Buffer]) -> None:
 
 
 @functools.cache
-def _memory() -> tuple[Pool, Pool, Uploader]:
+def _memory() -> tuple[Pool, Pool, Uploader, Mailbox]:
     """Memory belongs to the process, not to a Taichi runtime, so results outlive a later `ti.init`."""
-    return Pool(_allocate, _free, _settle), pinned_pool(), Uploader()
+    return Pool(_allocate, _free, _settle), pinned_pool(), Uploader(), Mailbox()
 
 
 def _give_teardown_a_context(runtime: Any) -> None:
@@ -95,7 +95,7 @@ class CudaDevice(Device):
         self._borrowed: deque[tuple[int, Any]] = deque()
         self._spare_events: list[int] = []
         with self.entered():
-            self.pool, self._pinned, self.uploader = _memory()
+            self.pool, self._pinned, self.uploader, self.mailbox = _memory()
             self._handover, self._start, self._stop = cuda.new_event(), cuda.new_event(True), cuda.new_event(True)
 
     def enter(self) -> int | None:

@@ -10,14 +10,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from taichi_canny.runtime import ptx, symbols
-from taichi_canny.runtime.cuda_driver import LIBRARY, driver
+from taichi_canny.runtime.cuda_driver import LEGACY_STREAM, LIBRARY, driver
 from taichi_canny.runtime.device import Device
 from taichi_canny.runtime.launch import Launcher
 
 MAJOR_CAPABILITY = 75  # a device attribute
 # Taichi calls the driver through a table of pointers, which this variable points to.
 _TAICHI_DRIVER = "_ZZN6taichi4lang10CUDADriver28get_instance_without_contextEvE8instance"
-_TABLE_WORDS = 2048  # it is searched only as far as the entries that are wanted
+_TABLE_WORDS = 492
+_FIRST_LAUNCH = ("cuModuleLoadDataEx", "cuModuleGetFunction", "cuLaunchKernel")
 _MAY_OVERLAP = ctypes.create_string_buffer(struct.pack("i4xi60x", 6, 1))  # programmatic stream serialisation, on
 
 
@@ -28,6 +29,7 @@ class _Module:
     texts: dict[int, bytes] = field(default_factory=dict)
     blocks: list[int] = field(default_factory=list)  # of each task
     tasks: list[tuple[Any, c_void_p]] = field(default_factory=list)  # a CUlaunchConfig and a function
+    arguments: int = 0  # the device memory that they are copied to, if the tasks do not take them as their parameter
 
 
 @functools.cache
@@ -36,12 +38,25 @@ def _library() -> ctypes.CDLL:
     return ctypes.PyDLL(LIBRARY)
 
 
+@functools.cache
+def _entries() -> dict[str, c_void_p]:
+    """Taichi's pointers to the driver functions of a first launch. Empty where a profiler has redirected them."""
+    variable = symbols.addresses(_TAICHI_DRIVER)
+    if not variable or not hasattr(_library(), "cuLaunchKernelEx"):
+        return {}
+    start = c_uint64.from_address(variable[0]).value
+    table = list((c_uint64 * _TABLE_WORDS).from_address(start))
+    wanted = {name: symbols.pointer_to(_library()[name]) for name in _FIRST_LAUNCH}
+    if not set(wanted.values()) <= set(table):
+        return {}
+    return {name: c_void_p.from_address(start + 8 * table.index(real)) for name, real in wanted.items()}
+
+
 def launches_directly(device: Device) -> bool:
     """Taichi's bounds checks and its profiler work only in its own launches."""
     config = device.owner.prog.config()
-    if device.backend != "cuda" or config.debug or config.check_out_of_bound or config.kernel_profiler:
-        return False
-    return hasattr(_library(), "cuLaunchKernelEx") and bool(symbols.addresses(_TAICHI_DRIVER))
+    watched = config.debug or config.check_out_of_bound or config.kernel_profiler
+    return device.backend == "cuda" and not watched and bool(_entries())
 
 
 def _intercept(first_launch: Callable[[], None], module: _Module) -> None:
@@ -50,20 +65,15 @@ def _intercept(first_launch: Callable[[], None], module: _Module) -> None:
     Every callable here is built in, so no bytecode runs while the table is changed. Neither another thread nor a
     signal handler can then meet the stand-ins.
     """
-    (variable,) = symbols.addresses(_TAICHI_DRIVER)
-    table = (c_uint64 * _TABLE_WORDS).from_address(c_uint64.from_address(variable).value)
-    stand_ins = {
-        # They return None, which as a pointer is 0: success.
-        "cuModuleLoadDataEx": ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p)(module.texts.__setitem__),
-        "cuModuleGetFunction": _library().cuCtxGetCurrent,  # any handle will do
-        "cuLaunchKernel": ctypes.CFUNCTYPE(c_void_p, c_ssize_t, c_uint)(module.blocks.insert),  # at the handle: last
-    }
+    stand_ins = (  # the callbacks return None, which as a pointer is 0: success
+        ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p)(module.texts.__setitem__),
+        _library().cuCtxGetCurrent,  # any handle will do for a function
+        ctypes.CFUNCTYPE(c_void_p, c_ssize_t, c_uint)(module.blocks.insert),  # at that handle, which is past the end
+    )
     swaps, restores = [], []
-    for name, stand_in in stand_ins.items():
-        real = symbols.pointer_to(_library()[name])
-        entry = operator.indexOf(table, real)
-        swaps.append(functools.partial(table.__setitem__, entry, symbols.pointer_to(stand_in)))
-        restores.append(functools.partial(table.__setitem__, entry, real))
+    for entry, stand_in in zip(_entries().values(), stand_ins, strict=True):
+        swaps.append(functools.partial(setattr, entry, "value", symbols.pointer_to(stand_in)))
+        restores.append(functools.partial(setattr, entry, "value", entry.value))
     run = operator.methodcaller("__call__")
     try:
         list(map(run, [*swaps, first_launch, *restores]))
@@ -71,17 +81,19 @@ def _intercept(first_launch: Callable[[], None], module: _Module) -> None:
         list(map(run, restores))
 
 
-def _load_tasks(module: _Module, argument_bytes: int) -> list[tuple[Any, c_void_p]]:
-    cuda, (text,) = driver(), module.texts.values()
-    overlap = cuda.attribute(MAJOR_CAPABILITY) >= 9
-    loaded = cuda.get(c_void_p, cuda.cuModuleLoadData, ptx.adapt(text.decode(), argument_bytes, overlap).encode())
-    tasks = []
-    for (name, block), blocks in zip(ptx.tasks_of(text.decode()), module.blocks, strict=True):
+def _load_tasks(module: _Module, argument_bytes: int) -> None:
+    cuda, (text,) = driver(), map(bytes.decode, module.texts.values())
+    overlap, changed = cuda.attribute(MAJOR_CAPABILITY) >= 9, ptx.with_arguments(text, argument_bytes)
+    if changed is None:
+        module.arguments = cuda.get(c_void_p, cuda.cuMemAlloc, argument_bytes)
+    final = ptx.with_overlap(changed or text) if overlap else changed or text
+    loaded, tasks = cuda.get(c_void_p, cuda.cuModuleLoadData, final.encode()), []
+    for (name, block), blocks in zip(ptx.tasks_of(text), module.blocks, strict=True):
         # No shared memory, and the legacy stream.
         fields = (blocks, 1, 1, block, 1, 1, 0, 0, ctypes.addressof(_MAY_OVERLAP), overlap)
         function = cuda.get(c_void_p, cuda.cuModuleGetFunction, loaded, name.encode())
         tasks.append((byref(ctypes.create_string_buffer(struct.pack("7IPPI4x", *fields))), c_void_p(function)))
-    return tasks
+    module.tasks = tasks
 
 
 class DirectLauncher(Launcher):
@@ -96,7 +108,6 @@ class DirectLauncher(Launcher):
         self._addresses = [(places[path] // 8, slot, start) for path, slot, start, _, _ in self._pointers]
         self._numbers = [(places[path] // 8, shift) for path, shift in self._late]
         self._calls: list[tuple[Any, ...]] = []
-        self._launch_task = _library().cuLaunchKernelEx
 
     def _layout(self) -> tuple[dict[tuple[int, ...], int], int]:
         """The byte at which each argument starts, and their size. Taichi lays them out as a C struct."""
@@ -124,9 +135,16 @@ class DirectLauncher(Launcher):
         if not module.texts:
             launch = self._device.owner.prog.launch_kernel
             _intercept(functools.partial(launch, compiled, traced.make_launch_context()), module)
-        module.tasks = module.tasks or _load_tasks(module, ctypes.sizeof(self._words))
-        parameters = (c_void_p * 1)(ctypes.addressof(self._words))
-        self._calls = [(*task, parameters, None) for task in module.tasks]
+        nbytes, calls = ctypes.sizeof(self._words), list[Any]()
+        if not module.tasks:
+            _load_tasks(module, nbytes)
+        parameter = self._words
+        if module.arguments:  # the parameter is then Taichi's context, of which only the first word is read
+            parameter = (c_uint64 * 4)(module.arguments)
+            copy = c_void_p(module.arguments), self._words, ctypes.c_size_t(nbytes), LEGACY_STREAM
+            calls.append((_library().cuMemcpyHtoDAsync_v2, copy))
+        parameters = ctypes.pointer(ctypes.pointer(parameter))
+        self._calls = [*calls, *((_library().cuLaunchKernelEx, (*task, parameters, None)) for task in module.tasks)]
 
     def __call__(self, slots: Sequence[Any], numbers: int) -> None:
         if not self._calls:
@@ -136,6 +154,6 @@ class DirectLauncher(Launcher):
             words[word] = slots[slot] + start
         for word, shift in self._numbers:
             words[word] = numbers >> shift  # ctypes keeps the low 64 bits
-        for call in self._calls:
-            if status := self._launch_task(*call):
-                driver().check(status, self._launch_task)
+        for function, arguments in self._calls:
+            if status := function(*arguments):
+                driver().check(status, function)

@@ -43,6 +43,23 @@ def pinned_pool() -> Pool:
     return Pool(_pin, _unpin, driver().cuCtxSynchronize, PINNED_QUARANTINE)
 
 
+class Mailbox:
+    """A word of host memory that a kernel writes, and that can be read while later launches still run."""
+
+    @functools.cached_property
+    def address(self) -> int:
+        self._written = driver().new_event()
+        return driver().get(ctypes.c_void_p, driver().cuMemHostAlloc, 4, 0)
+
+    def close(self) -> None:
+        """The word is written by what has been launched so far."""
+        driver().cuEventRecord(self._written, LEGACY_STREAM)
+
+    def read(self) -> int:
+        driver().cuEventSynchronize(self._written)
+        return ctypes.c_int.from_address(self.address).value
+
+
 def _send(target: int, staging: int, source: int, first: int, size: int) -> None:
     ctypes.memmove(staging + first, source + first, size)
     driver().cuMemcpyHtoDAsync(target + first, staging + first, size, LEGACY_STREAM)

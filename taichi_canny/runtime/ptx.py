@@ -15,14 +15,17 @@ def tasks_of(module: str) -> list[tuple[str, int]]:
     return [(name, int(block)) for name, _, block in sorted(found, key=lambda task: int(task[1]))]
 
 
-def adapt(module: str, argument_bytes: int, overlap: bool) -> str:
-    """With `overlap`, which needs compute capability 9, a task may be launched before the one before it has ended."""
+def with_overlap(module: str) -> str:
+    """Tasks that may be launched before the one before them has ended. This needs compute capability 9."""
+    module = re.sub(r"\.version \S+\s+\.target \S+", ".version 7.8\n.target sm_90", module)
+    return re.sub(r"(\.entry [^{]*\{\n)", r"\1\tgriddepcontrol.wait;\n", module)
+
+
+def with_arguments(module: str, nbytes: int) -> str | None:
+    """Tasks whose parameter is their arguments. None if one passes its context on, as those too large to inline do."""
     header, *tasks = re.split(r"(?=\.visible \.entry )", module)
-    tasks = [_take_arguments(task, argument_bytes) for task in tasks]
-    if overlap:
-        header = re.sub(r"\.version \S+\s+\.target \S+", ".version 7.8\n.target sm_90", header)
-        tasks = [task.replace("\n{\n", "\n{\n\tgriddepcontrol.wait;\n", 1) for task in tasks]
-    return header + "".join(tasks)
+    changed = [_take_arguments(task, nbytes) for task in tasks]
+    return header + "".join(filter(None, changed)) if all(changed) else None
 
 
 def _aliases(task: str, seeds: set[str]) -> set[str]:
@@ -34,7 +37,7 @@ def _aliases(task: str, seeds: set[str]) -> set[str]:
     return found
 
 
-def _take_arguments(task: str, argument_bytes: int) -> str:
+def _take_arguments(task: str, nbytes: int) -> str | None:
     """The parameter was Taichi's context, whose first word points to the arguments. Nothing else in it may be used."""
     ((name, _),) = tasks_of(task)
     parameter = f"{name}_param_0"
@@ -48,7 +51,7 @@ def _take_arguments(task: str, argument_bytes: int) -> str:
         if context.isdisjoint(used) and pointers.isdisjoint(used):
             continue
         if code.startswith(".param"):
-            lines[number] = f"\t.param .align 8 .b8 {parameter}[{argument_bytes}]"
+            lines[number] = f"\t.param .align 8 .b8 {parameter}[{nbytes}]"
         elif re.fullmatch(rf"ld\.param\.u64\s+{_REGISTER}, \[[%\w]+\];", code):
             lines[number] = f"\tmov.b64 {used[0]}, {parameter};"
         elif re.fullmatch(r"(mov\.[bu]64|cvta\.to\.global\.u64|add\.s64)\s+%\w+, [%\w]+(, -?\d+)?;", code) and (
@@ -58,5 +61,5 @@ def _take_arguments(task: str, argument_bytes: int) -> str:
         elif code.startswith("ld.") and used[-1] in pointers and pointers.isdisjoint(used[:-1]):
             lines[number] = re.sub(r"ld\.(global\.)?", "ld.param.", line, count=1)
         else:
-            raise RuntimeError(f"Taichi compiled {name} with an instruction that taichi_canny does not expect: {code}")
+            return None
     return "\n".join(lines)
