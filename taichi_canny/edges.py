@@ -124,8 +124,8 @@ def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str,
     """Add Canny of one part, and return its state. Without a `dst`, it stops after the unions."""
     from taichi_canny.kernels import fused
 
-    if maths.l2 and not maths.wide and maths.aperture < 7 and __import__("os").environ.get("L2", "1") == "1":
-        maths = maths._replace(lanes=2, span=4)
+    if part.channels == 1 or job.device.backend == "cpu":  # colour's squares would not fit a GPU's registers
+        maths = in_lanes(maths._replace(l2=False))._replace(l2=maths.l2)
     state = job.plan.scratch((math.prod(part.batch) * forest_bytes(part),))
     arguments = {"src": src, "state": state, "size": src, **(destination(job, dst) if dst else {})}
     passes = {"classify": state.nbytes, "union": forest_passes(state.nbytes)["union"]}

@@ -11,7 +11,7 @@ import numpy as np
 from taichi_canny import criteria
 from taichi_canny.edges import DEPTHS, arithmetic, forest_bytes, forest_passes, in_lanes, launch_fused, samples_of
 from taichi_canny.image import Image
-from taichi_canny.interop.kind import Place, kind_of
+from taichi_canny.interop.kind import Place, Spec, kind_of
 from taichi_canny.planning import moves
 from taichi_canny.planning.frames import Frames, as_frames, is_interleaved
 from taichi_canny.planning.job import Job
@@ -67,7 +67,7 @@ def edge_points(
     (array([[2.25, 0.  ]], dtype=float32), array([[1., 0.]], dtype=float32), array([800.], dtype=float32))
     """
     arrays, numbers = criteria.split(low, high, mask)
-    with session.active() as device:
+    with session.lock:  # the mailbox serves one call at a time
         may_guess = not receipt.recording  # a receipt should show each pass once
         index, *rest = _count.run((image, *arrays), (layout, value_range, aperture, l2, may_guess), (), numbers)
         kind = kind_of(image).name
@@ -79,7 +79,7 @@ def edge_points(
             return _place.run(inputs, (*form, aperture, l2, bool(arrays), rows, kind))
 
         if counts is None:
-            fields, room, total = _place_ahead(place, device, index.shape)
+            fields, room, total = _place_ahead(place, session.device, index.shape)
         else:
             total = sum(rows := counts.tolist())
             # Rounding up lets images with similar counts share a plan.
@@ -109,7 +109,8 @@ def _place_ahead(place: Callable[[int], list[Any]], device: Any, size: tuple[int
 def _first_rows(array: Any, count: int) -> Any:
     if type(array) is not Image:
         return array[:count]
-    array._spec = array._spec._replace(shape=(count, *array.shape[1:]))  # nobody else has seen it yet
+    kind, place, dtype, shape, strides = array._spec[:5]
+    array._spec = Spec(kind, place, dtype, (count, *shape[1:]), strides)  # nobody else has seen it yet
     return array
 
 

@@ -82,7 +82,7 @@ def test_a_kernel_that_is_too_large_to_inline_has_its_arguments_copied(device):
     pictures = scene(3, 30, 40, 4)
     results = [tc.canny(tc.upload(picture), 9000, 30000, aperture=7) for picture in pictures]
     for edges, picture in zip(results, pictures, strict=True):
-        assert_same(edges.numpy(), opencv_edges(picture, low=9000, high=30000, aperture=7))
+        assert_same(edges.numpy(), opencv_edges(picture, low=9000, high=30000, apertureSize=7))
     assert any(module and module.arguments for module in device.loaded.values())
 
 

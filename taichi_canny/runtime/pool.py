@@ -7,7 +7,7 @@ from typing import Any
 
 IDLE_BYTES = 2**30
 IDLE_BUFFERS = 256
-UNCOUNTED_BUFFERS = 4
+UNCOUNTED_BUFFERS = 6
 QUARANTINE_BYTES = 2**28
 QUARANTINE_BUFFERS = 64
 
@@ -68,15 +68,18 @@ class Pool:
         self.overfull = False  # whether `trim` may have work to do
 
     def take(self, nbytes: int) -> Buffer:
+        # A loop of like calls wants the buffers that have just come back, which spares the bookkeeping.
         returned = self.returned
-        if returned:
-            # A loop of like calls wants the buffer that has just come back, which spares the bookkeeping.
+        untried = len(returned)
+        while 0 < untried <= UNCOUNTED_BUFFERS:
             buffer = returned.pop()
-            if buffer.nbytes == nbytes and not buffer.exported and len(returned) < UNCOUNTED_BUFFERS:
+            if buffer.nbytes == nbytes and not buffer.exported:
                 return buffer
-            returned.append(buffer)
-            self.collect()
+            returned.appendleft(buffer)
+            untried -= 1
         idle = self._by_size[nbytes]
+        if untried or not idle:
+            self.collect()
         if not idle:
             return self._grow(nbytes)
         buffer = idle.pop()
