@@ -91,6 +91,8 @@ def _factor(name: str, value: Any, default: float) -> dict[str, int]:
     factor = _number(name, value, default, MAX_FACTOR)
     exponent = max(math.ceil(factor) - 1, 0).bit_length()
     fraction = (factor / 2**exponent).limit_denominator(2**16 - 1)
+    while 0 < fraction < 0.5:
+        fraction, exponent = 2 * fraction, exponent - 1
     return {"numerator": fraction.numerator, "denominator": fraction.denominator, "exponent": exponent}
 
 

@@ -11,7 +11,7 @@ from taichi_canny.kernels.otsu import otsu_level, score_pass
 from taichi_canny.kernels.words import Rows, Size, Static, Words, frame_start, share
 from taichi_canny.runtime.records import Record
 
-# numerator / denominator * 2^exponent, where the fraction is at most 1 and its terms are under 2^16.
+# numerator / denominator * 2^exponent, where the fraction is 0 or from 1/2 to 1, and its terms are under 2^16.
 Factor: Any = Record(numerator=ti.u32, denominator=ti.u32, exponent=ti.i32)
 # A frame's samples, how many of them lie above the quantile, the aperture's gain, and the least result that is not 0.
 Rule: Any = Record(samples=ti.u32, skipped=ti.u32, gain=ti.u32, least=ti.f32)
@@ -20,17 +20,15 @@ Rule: Any = Record(samples=ti.u32, skipped=ti.u32, gain=ti.u32, least=ti.f32)
 @ti.func
 def scale(value, exponent, factor: Static):
     """value * 2^exponent * factor, rounded down to a float32, so that its floor is the exact product's."""
-    whole = value // factor.denominator
-    part = (value - whole * factor.denominator) * factor.numerator
-    whole, rest = whole * factor.numerator + part // factor.denominator, part % factor.denominator
     power = exponent + factor.exponent
-    while whole < 2**23 and (whole | rest) != 0:
-        whole, rest, power = 2 * whole, 2 * rest, power - 1
-        if rest >= factor.denominator:
-            whole, rest = whole + 1, rest - factor.denominator
-    while whole >= 2**24:
-        whole, power = whole >> 1, power + 1
-    return ti.f32(whole) * ti.bit_cast((power + 127) << 23, ti.f32)
+    for shift in ti.static((16, 8, 4, 2, 1)):  # fill the word, so that the product has 31 or 32 whole bits
+        if value >> (32 - shift) == 0:
+            value, power = value << shift, power - shift
+    quotient = value // factor.denominator
+    rest = value - quotient * factor.denominator
+    product = quotient * factor.numerator + rest * factor.numerator // factor.denominator
+    excess = 7 + (product >> 31)
+    return ti.f32(product >> excess) * ti.bit_cast((power + ti.i32(excess) + 127) << 23, ti.f32)
 
 
 @ti.func
