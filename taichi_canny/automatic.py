@@ -156,8 +156,8 @@ def _thresholds(
         "gain": GAINS[maths.aperture],
         "least": float(job.specs["image"].dtype in levels.FLOATS),
     }
-    census = Census(BINS if of_gradient else 2**16 if maths.wide else 2**8)
-    way = "private" if job.device.backend == "cpu" else "shared" if census.stores_sums else "sliced"
+    census = Census(BINS if of_gradient else 2**16 if maths.wide else 2**8, scored=method == "otsu")
+    way = "private" if job.device.backend == "cpu" else "shared" if census.levels > 2**8 else "sliced"
     fixed = {
         "low_factor": _factor("low_factor", low_factor, FACTORS[method][0]),
         "high_factor": _factor("high_factor", high_factor, FACTORS[method][1]),

@@ -20,6 +20,7 @@ class Census(NamedTuple):
     """The compile-time shape of a frame's record."""
 
     levels: int  # 64, 256 or 65536
+    scored: bool = False  # for Otsu's level
 
     @property
     def top(self) -> int:
@@ -28,21 +29,31 @@ class Census(NamedTuple):
 
     @property
     def stores_sums(self) -> bool:
-        """Otherwise the one tier above the histogram is summed where it is needed, which saves a task."""
-        return self.top > 1
+        """Otherwise only counts are needed, of one tier, and adding them up on the spot saves a task."""
+        return self.scored or self.top > 1
+
+    @property
+    def leaf(self) -> int:
+        """Levels that one thread scores. Fewer take less time, but leave more splits to compare."""
+        return FAN if self.top > 1 else 4
+
+    @property
+    def plane(self) -> int:
+        return 2 * self.levels // self.leaf
 
     @property
     def words(self) -> int:
-        return self.levels + PLANES * self.levels // 8
+        """Whole blocks of 256, so that the compiler can reach a frame's levels at constant offsets."""
+        return -(-(self.levels + PLANES * self.plane) // 256) * 256
 
     def nodes(self, tier: int) -> int:
         return self.levels // FAN**tier
 
 
 @ti.func
-def node_word(frame, plane, tier: Static, node, census: Static):
+def node_word(frame, plane, nodes: Static, node, census: Static):
     """Where a node above tier 0 keeps a word. In each plane, a tier of n nodes takes words n to 2n."""
-    return frame * census.words + census.levels + plane * (census.levels // 8) + ti.static(census.nodes(tier)) + node
+    return frame * census.words + census.levels + plane * census.plane + nodes + node
 
 
 @ti.func
@@ -66,7 +77,7 @@ def sums_of_level(count, level):
 
 
 @ti.func
-def sum_children(state: Static, frame, tier: Static, node, census: Static):
+def sum_children(state: Static, frame, node, tier: Static, census: Static):
     total = ti.Vector.zero(ti.u32, 3)
     if ti.static(tier == 1):
         # Adding the running count at every step adds each count as often as its distance from the first level.
@@ -85,43 +96,49 @@ def sum_children(state: Static, frame, tier: Static, node, census: Static):
 def sums_of(state: Static, frame, tier: Static, node, census: Static):
     if ti.static(tier == 0):
         return sums_of_level(state[frame * census.words + node], node)
-    elif ti.static(census.stores_sums):
-        return ti.Vector([state[node_word(frame, SUMS + k, tier, node, census)] for k in ti.static(range(3))])
     else:
-        return sum_children(state, frame, tier, node, census)
+        first = node_word(frame, SUMS, ti.static(census.nodes(tier)), node, census)
+        return ti.Vector([state[first + k * census.plane] for k in ti.static(range(3))])
 
 
 @ti.func
-def climb_tree(state: Static, size: Static, plane: Static, rule: Static, extra: Static, census: Static, grid: Static):
-    """A task for each tier, which stores the vector that `rule` makes of a node's children, from `plane` on."""
-    for tier in ti.static(range(1, census.top + 1)):
-        ti.loop_config(block_dim=grid.block)
-        for worker in range(grid.workers):
-            nodes = ti.static(census.nodes(tier))
-            item, stop, step = share(worker, size.frames * nodes, grid)
-            while item < stop:
-                frame, node = divide(item, nodes)
-                words = rule(state, frame, tier, node, *extra, census)
-                for k in ti.static(range(words.n)):
-                    state[node_word(frame, plane + k, tier, node, census)] = words[k]
-                item += step
+def count_of(state: Static, frame, tier: Static, node, census: Static):
+    if ti.static(tier == 0 or census.stores_sums):
+        return sums_of(state, frame, tier, node, census)[0]
+    else:
+        return ti.Vector([state[frame * census.words + FAN * node + k] for k in ti.static(range(FAN))]).sum()
+
+
+@ti.func
+def tier_pass(
+    state: Static, size: Static, nodes: Static, plane: Static, rule: Static, extra: Static, census: Static, grid: Static
+):
+    """For each node of a tier, store the vector that `rule` makes of it, from `plane` on."""
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        item, stop, step = share(worker, size.frames * nodes, grid)
+        while item < stop:
+            frame, node = divide(item, nodes)
+            words = rule(state, frame, node, *extra, census)
+            for k in ti.static(range(words.n)):
+                state[node_word(frame, plane + k, nodes, node, census)] = words[k]
+            item += step
 
 
 @ti.func
 def tree_pass(state: Static, size: Static, census: Static, grid: Static):
-    climb_tree(state, size, SUMS, sum_children, [], census, grid)
+    for tier in ti.static(range(1, census.top + 1)):
+        tier_pass(state, size, ti.static(census.nodes(tier)), SUMS, sum_children, [tier], census, grid)
 
 
 @ti.func
 def level_below(state: Static, frame, skipped, census: Static):
-    """The level of the sample that follows the `skipped` highest ones."""
-    node, left = 0, ti.u32(skipped)
+    """The level of the sample that follows the `skipped` highest ones. No branch keeps a tier's loads apart."""
+    node, passed = 0, ti.u32(0)
     for tier in ti.static(range(census.top, -1, -1)):
-        first = FAN * node
-        node = first + ti.static(min(FAN, census.nodes(tier)) - 1)
-        while node > first:
-            count = sums_of(state, frame, tier, node, census)[0]
-            if count > left:
-                break
-            node, left = node - 1, left - count
+        first, above = FAN * node, passed
+        node = first
+        for child in ti.static(range(min(FAN, census.nodes(tier)) - 1, 0, -1)):
+            above += count_of(state, frame, tier, first + child, census)
+            node, passed = node + ti.select(above > skipped, 1, 0), ti.select(above > skipped, passed, above)
     return node

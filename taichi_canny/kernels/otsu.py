@@ -7,7 +7,7 @@ A split is a vector: its score's bits, its level, n, and the gap's limbs. Where 
 
 import taichi as ti
 
-from taichi_canny.kernels.census import FAN, SPLIT, add_sums, climb_tree, node_word, sums_of
+from taichi_canny.kernels.census import FAN, SPLIT, add_sums, node_word, sums_of, tier_pass
 from taichi_canny.kernels.lanes import truth
 from taichi_canny.kernels.limbs import LIMB, carry, multiply, to_limbs
 from taichi_canny.kernels.words import Static
@@ -56,28 +56,25 @@ def better(lower, higher, samples):
 
 
 @ti.func
-def sums_around(state: Static, frame, block, census: Static):
-    """The sums of the levels above a node of tier 1, and those of all levels."""
+def sums_around(state: Static, frame, level, census: Static):
+    """The sums of the levels above one, and those of all levels."""
     above, everything = ti.Vector.zero(ti.u32, 3), ti.Vector.zero(ti.u32, 3)
-    for tier in ti.static(range(1, census.top + 1)):
-        own = block >> (4 * tier - 4)
-        for turn in range(FAN):
-            # Neighbouring threads start at different siblings, so their first turn brings them all into the cache.
-            node = own ^ turn
-            sums = sums_of(state, frame, tier, node, census)
-            above = add_sums(above, sums & truth(node > own))
-            if ti.static(tier == census.top):
-                everything = add_sums(everything, sums)
+    for tier, sibling in ti.static(ti.ndrange((1 if census.leaf == FAN else 0, census.top + 1), FAN)):
+        node = FAN * (level >> (4 * tier + 4)) + sibling
+        sums = sums_of(state, frame, tier, node, census)
+        above = add_sums(above, sums & truth(node > level >> (4 * tier)))
+        if ti.static(tier == census.top):
+            everything = add_sums(everything, sums)
     return above, everything
 
 
 @ti.func
-def best_of_levels(state: Static, frame, block, samples, census: Static):
-    best = ti.Vector.zero(ti.u32, GAP + GAP_LIMBS)
-    if block == 0 or sums_of(state, frame, 1, block, census)[0] != 0:
-        above, everything = sums_around(state, frame, block, census)
-        for turn in range(FAN):
-            level = FAN * block + FAN - 1 - turn
+def best_of_leaf(state: Static, frame, leaf, samples, census: Static):
+    best, highest = ti.Vector.zero(ti.u32, GAP + GAP_LIMBS), census.leaf * (leaf + 1) - 1
+    if leaf == 0 or sums_of(state, frame, 1, highest >> 4, census)[0] != 0:
+        above, everything = sums_around(state, frame, highest, census)
+        for turn in range(census.leaf):
+            level = highest - turn
             here = sums_of(state, frame, 0, level, census)
             # An empty level splits the samples as the one below it does.
             if (here[0] != 0 or level == 0) and 0 < above[0] < samples:
@@ -87,26 +84,30 @@ def best_of_levels(state: Static, frame, block, samples, census: Static):
 
 
 @ti.func
-def best_of_children(state: Static, frame, tier: Static, node, samples, census: Static):
-    """The best split under a node. Node 0 of the tier above the top one covers the whole frame."""
-    if ti.static(tier == 1):
-        return best_of_levels(state, frame, node, samples, census)
-    else:
-        best = ti.Vector.zero(ti.u32, GAP + GAP_LIMBS)
-        for turn in range(FAN):
-            child = FAN * node + FAN - 1 - turn
-            split = ti.Vector(
-                [state[node_word(frame, SPLIT + k, tier - 1, child, census)] for k in ti.static(range(best.n))]
-            )
-            best = better(split, best, samples)
-        return best
+def best_of_children(state: Static, frame, node, nodes: Static, children: Static, samples, census: Static):
+    """The best split of a node's children, in a tier of `nodes`. Only those near the top score are read in full."""
+    first = node_word(frame, SPLIT, nodes, children * node, census)
+    scores = ti.Vector([ti.i32(state[first + SCORE * census.plane + k]) for k in ti.static(range(children))])
+    least, lowest, child = ti.max(scores.max() - SURE, 1), children, -1
+    for k in ti.static(range(children)):
+        lowest = ti.select(scores[children - 1 - k] >= least, children - 1 - k, lowest)
+        child = ti.select(scores[k] >= least, k, child)
+    best = ti.Vector.zero(ti.u32, GAP + GAP_LIMBS)
+    while child >= lowest:
+        split = ti.Vector([state[first + k * census.plane + child] for k in ti.static(range(best.n))])
+        best, child = better(split, best, samples), child - 1
+    return best
 
 
 @ti.func
 def score_pass(state: Static, size: Static, samples: Static, census: Static, grid: Static):
-    climb_tree(state, size, SPLIT, best_of_children, [samples], census, grid)
+    tier_pass(state, size, census.levels // census.leaf, SPLIT, best_of_leaf, [samples], census, grid)
+    for tier in ti.static(range(2, census.top + 1)):
+        nodes = ti.static(census.nodes(tier))
+        tier_pass(state, size, nodes, SPLIT, best_of_children, [FAN * nodes, FAN, samples], census, grid)
 
 
 @ti.func
 def otsu_level(state: Static, frame, samples, census: Static):
-    return best_of_children(state, frame, census.top + 1, 0, samples, census)[LEVEL]
+    nodes = ti.static(census.nodes(census.top - 1) // census.leaf)
+    return best_of_children(state, frame, 0, nodes, nodes, samples, census)[LEVEL]
