@@ -138,12 +138,11 @@ def _thresholds(
     from taichi_canny.kernels import automatic
     from taichi_canny.kernels.census import Census
     from taichi_canny.kernels.histogram import UNIT_ROWS
-    from taichi_canny.kernels.magnitudes import BINS
+    from taichi_canny.kernels.magnitudes import BINS, SPARE_WORDS
 
     images = job.image("image", layout, value_range, DEPTHS)
     maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"))
-    if images.channels > 1:  # wider strips of every channel would not fit in registers
-        maths = maths._replace(span=4)
+    maths = maths._replace(span=4 if images.channels > 1 else 8)  # wide strips of every channel overflow the registers
     if method not in FACTORS:
         raise ValueError(f"method is {method!r}, but must be 'median', 'otsu' or 'quantile'.")
     of_gradient = method == "quantile"
@@ -174,7 +173,7 @@ def _thresholds(
     pair = [Frames(view.splice(rank, rank, [1] * 3, [0] * 3), images.layout, "float32") for view in outputs]
 
     strips = -(-images.width // maths.strip)
-    magnitudes = of_gradient * images.height * strips * maths.span  # in each of a frame's planes
+    magnitudes = of_gradient * (images.height * strips * maths.span + SPARE_WORDS)  # in each of a frame's planes
     least_scratch = 4 * (census.words + max(census.levels, 1024) + maths.words * magnitudes * 9 // 8)
     for source, *targets in job.parts(images, *pair, scratch_per_frame=least_scratch):
         src, frames = job.read(source), math.prod(source.batch)
@@ -185,7 +184,7 @@ def _thresholds(
             stored = job.plan.scratch((maths.words, frames * (magnitudes + peaks)), "uint32")
             passes = {"magnitude": stored.nbytes, "peak": 4 * maths.words * frames}
             arguments = {"stored": stored, "band": band, "samples": samples_of(src), "maths": maths}
-            count = {"units": -(-magnitudes * maths.lanes // 32)}
+            count = {"units": strips * -(-images.height * maths.strip // 32)}
         else:
             planes = 1 if is_interleaved(src) else images.channels
             row_bytes = images.width * src.itemsize * images.channels // planes

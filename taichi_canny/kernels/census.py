@@ -13,7 +13,7 @@ from taichi_canny.kernels.lanes import truth
 from taichi_canny.kernels.words import Static, divide, share
 
 FAN = 16
-SUMS, PEAK, SPLIT, PLANES = 0, 3, 4, 13  # where the planes of each use start, and how many there are
+SUMS, SPLIT, PLANES = 0, 3, 12  # where the planes of each use start, and how many there are
 
 
 class Census(NamedTuple):

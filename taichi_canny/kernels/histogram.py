@@ -10,7 +10,7 @@ from typing import Any
 import taichi as ti
 
 from taichi_canny.kernels.lanes import blend, truth
-from taichi_canny.kernels.magnitudes import BINS, peak_of, read_bins
+from taichi_canny.kernels.magnitudes import BINS, frame_words, pack_bins, peak_of, read_magnitudes
 from taichi_canny.kernels.words import Static, ceil_divide, divide, frame_start, locate, read_words, share
 from taichi_canny.runtime.records import Record
 
@@ -25,11 +25,11 @@ COPIES_PER_ITEM = 384  # many, because the atomics that end each item queue at a
 
 
 @ti.func
-def read_levels(src: Static, src_at: Static, size: Static, count: Static, frame, unit):
+def read_levels(src: Static, src_at: Static, size: Static, count: Static, start, unit):
     """A word from each of eight rows, with zeros outside the image. A warp so sees a compact patch, with few levels."""
     plane, band, column = locate(unit, ceil_divide(size.height, UNIT_ROWS), (count.row_bytes + 3) >> 2)
     top, pitch, words = UNIT_ROWS * band, src_at.row, ti.Vector.zero(ti.u32, UNIT_ROWS)
-    first = frame_start(src_at, size, frame) + plane * src_at.plane + top * pitch
+    first = start + plane * src_at.plane + top * pitch
     beyond = ti.max(4 * column + 4 - count.row_bytes, 0)
     if ((first | pitch) & 3) | beyond == 0 and top + UNIT_ROWS <= size.height:
         words = ti.Vector([src[(first >> 2) + column + k * (pitch >> 2)] for k in ti.static(range(UNIT_ROWS))])
@@ -42,13 +42,29 @@ def read_levels(src: Static, src_at: Static, size: Static, count: Static, frame,
 
 
 @ti.func
-def read_unit(source: Static, state: Static, size: Static, count: Static, frame, unit, maths: Static, census: Static):
-    """`source` is the image's words, its `Rows`, and the stored magnitudes."""
+def open_frame(source: Static, state: Static, size: Static, frame, maths: Static, census: Static):
+    """Where a frame starts, and any peak. `source` is the image's words, its `Rows`, and the stored magnitudes."""
+    if ti.static(census.levels == BINS):
+        return frame * frame_words(size, maths), peak_of(state, frame, maths, census)
+    else:
+        return frame_start(source[1], size, frame), 0
+
+
+@ti.func
+def fetch_unit(source: Static, size: Static, count: Static, start, unit, maths: Static, census: Static):
     src, src_at, stored = ti.static(source)
     if ti.static(census.levels == BINS):
-        return read_bins(stored, size, frame, unit, count.units, peak_of(state, frame, maths, census), maths)
+        return read_magnitudes(stored, size, start, unit, maths)
     else:
-        return read_levels(src, src_at, size, count, frame, unit)
+        return read_levels(src, src_at, size, count, start, unit)
+
+
+@ti.func
+def levels_of(fetched, peak, maths: Static, census: Static):
+    if ti.static(census.levels == BINS):
+        return pack_bins(fetched, peak, maths)
+    else:
+        return fetched
 
 
 @ti.func
@@ -105,8 +121,13 @@ def sliced_pass(
             if copy < copies:
                 frame, unit = divide(copy, count.copies)
                 counts = [ti.Vector.zero(ti.u32, 8) for _ in ti.static(range(4))]
+                start, peak = open_frame(source, state, size, frame, maths, census)
+                ahead = fetch_unit(source, size, count, start, ti.min(unit, count.units - 1), maths, census)
                 while unit < count.units:
-                    bits = bit_planes(read_unit(source, state, size, count, frame, unit, maths, census))
+                    bits = bit_planes(levels_of(ahead, peak, maths, census))
+                    unit += count.copies
+                    if unit < count.units:  # the next unit loads while this one is counted
+                        ahead = fetch_unit(source, size, count, start, unit, maths, census)
                     ones, fours, runs = decode(bits[0], bits[1]), decode(bits[2], bits[3]), decode(bits[4], bits[5])
                     if ti.static(ways == 4):
                         ours = (bits[4] ^ truth((way & 1) == 0)) & (bits[5] ^ truth(way < 2))
@@ -116,7 +137,6 @@ def sliced_pass(
                     for run in ti.static(range(4)):
                         if runs[run]:
                             counts[run] += ti.math.popcnt(even & runs[run]) + (ti.math.popcnt(odd & runs[run]) << 16)
-                    unit += count.copies
                 first = size.frames * census.words + 8 * way * copies + copy
                 for run, k in ti.static(ti.ndrange(4, 8)):
                     state[first + (8 * run * ways + k) * copies] = counts[run][k]
@@ -140,8 +160,9 @@ def private_pass(
             apart = ti.select(own == 4, census.levels, 0)
             for index in range(first, first + own * census.levels):
                 state[index] = ti.u32(0)
+            start, peak = open_frame(source, state, size, frame, maths, census)
             for unit in range(reader * each, ti.min((reader + 1) * each, count.units)):
-                words = read_unit(source, state, size, count, frame, unit, maths, census)
+                words = levels_of(fetch_unit(source, size, count, start, unit, maths, census), peak, maths, census)
                 for k, place in ti.static(ti.ndrange(8, 32 // bits)):
                     at = first + place * apart + ti.i32((words[k] >> (bits * place)) & (2**bits - 1))
                     state[at] = state[at] + 1  # `+=` would be an atomic
@@ -165,9 +186,9 @@ def shared_pass(src: Static, src_at: Static, state: Static, size: Static, count:
         while item < stop:
             frame, unit = divide(item, count.readers)
             first = size.frames * census.words + (frame * count.copies + divide(unit, count.copies)[1]) * census.levels
-            level, run = 0, ti.u32(0)
+            start, level, run = frame_start(src_at, size, frame), 0, ti.u32(0)
             while unit < count.units:
-                words = read_levels(src, src_at, size, count, frame, unit)
+                words = read_levels(src, src_at, size, count, start, unit)
                 for k, place in ti.static(ti.ndrange(8, 2)):
                     sample = ti.i32((words[k] >> (16 * place)) & 0xFFFF)
                     if sample != level:

@@ -2,23 +2,39 @@
 
 `stored` holds a plane for each word of a magnitude, and then the same for the peak that each item saw.
 A histogram has no use for the order of pixels, so they lie as neighbouring threads write them fastest.
+The frame's own peak follows the histogram in its record, which needs no tree.
 """
 
 import taichi as ti
 
-from taichi_canny.kernels.census import PEAK, node_word, wide_product
-from taichi_canny.kernels.gradient import MAGNITUDE
-from taichi_canny.kernels.lanes import blend, greater, truth
-from taichi_canny.kernels.patches import gradient_row, open_patch
-from taichi_canny.kernels.words import Static, ceil_divide, divide, locate, share
+from taichi_canny.kernels.census import wide_product
+from taichi_canny.kernels.gradient import MAGNITUDE, blur_across, descend, empty_gradient, empty_history, keep_strongest
+from taichi_canny.kernels.lanes import blend, columns_inside, greater, truth
+from taichi_canny.kernels.words import (
+    Static,
+    ceil_divide,
+    divide,
+    fetch_samples,
+    frame_start,
+    locate,
+    share,
+    unpack_samples,
+)
 
 BINS = 64
-PEAKS_PER_ITEM = 64
+SPARE_WORDS = 8  # after each frame's magnitudes. The first is 0, and stands in for those beyond the last row
+PEAKS_PER_ITEM = 32
+PEAK_COPIES = 8  # since atomics queue at one address
 
 
 @ti.func
 def frame_words(size: Static, maths: Static):
-    return size.height * maths.span * ceil_divide(size.width, maths.strip)
+    return size.height * maths.span * ceil_divide(size.width, maths.strip) + SPARE_WORDS
+
+
+@ti.func
+def peak_word(frame, word, copy, census: Static):
+    return frame * census.words + BINS + word * PEAK_COPIES + copy
 
 
 @ti.func
@@ -33,28 +49,46 @@ def magnitude_pass(
     census: Static,
     grid: Static,
 ):
+    radius, columns = ti.static(maths.aperture // 2, maths.strip + maths.aperture - 1)
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):
-        bands, strips = ceil_divide(size.height, size.band), ceil_divide(size.width, maths.strip)
-        plane, items = size.frames * frame_words(size, maths), size.frames * bands * strips
+        height, width, pitch, words = size.height, size.width, src_at.row, frame_words(size, maths)
+        bands, strips = ceil_divide(height, size.band), ceil_divide(width, maths.strip)
+        plane, items = size.frames * words, size.frames * bands * strips
         item, stop, step = share(worker, items, grid)
         while item < stop:
             frame, band_index, strip = locate(item, bands, strips)
-            top, peak = band_index * size.band, [ti.u32(0) for _ in ti.static(range(maths.words))]
-            patch, inside = open_patch(src_at, size, frame, strip * maths.strip, maths.span, samples, maths)
-            for y in range(top - maths.aperture + 1, ti.min(top + size.band, size.height)):
-                gradient = gradient_row(patch, src, src_at, size, y, 0, samples, maths)
+            top, left, start = band_index * size.band, strip * maths.strip - radius, frame_start(src_at, size, frame)
+            inside = columns_inside(left, width, maths.span + 2 * radius, maths)
+            at_border = left < 0 or left + columns > width
+            histories = [empty_history(maths.span + 1, maths) for _ in ti.static(range(samples.channels))]
+            peak = [ti.u32(0) for _ in ti.static(range(maths.words))]
+            row = start + ti.max(top - radius, 0) * pitch
+            ahead = fetch_samples(src, row, src_at.plane, width, left, columns, samples)
+            for y in range(top - 2 * radius, ti.min(top + size.band, height)):
+                pixels = unpack_samples(ahead, inside.n, samples, maths.strip - maths.span)
+                # The next row loads while this one is worked on.
+                row = start + ti.max(ti.min(y + radius + 1, height - 1), 0) * pitch
+                fetched = fetch_samples(src, row, src_at.plane, width, left, columns, samples)
+                for k in ti.static(range(len(ahead))):
+                    ahead[k][0], ahead[k][1] = fetched[k]
+                gradient = empty_gradient(maths.span, maths)
+                for channel in ti.static(range(samples.channels)):
+                    blurred = blur_across(pixels[channel], inside, radius, at_border, maths)
+                    keep_strongest(gradient, *descend(histories[channel], blurred, maths), channel, maths)
                 if y >= top:
-                    first = (frame * size.height + y) * maths.span * strips + strip
+                    first = frame * words + y * maths.span * strips + strip
                     for column in ti.static(range(maths.span)):
-                        length = [word[column] & inside[column] for word in ti.static(gradient[MAGNITUDE:])]
+                        length = [word[column] & inside[radius + column] for word in ti.static(gradient[MAGNITUDE:])]
                         for k in ti.static(range(maths.words)):
                             stored[k * plane + first + column * strips] = length[k]
                         raise_peak(peak, length, maths)
             for k in ti.static(range(maths.words)):
                 stored[maths.words * plane + k * items + item] = peak[k] >> (16 * maths.lanes - 16)
                 if band_index + strip == 0:
-                    state[node_word(frame, PEAK, 1, k, census)] = ti.u32(0)
+                    stored[k * plane + (frame + 1) * words - SPARE_WORDS] = ti.u32(0)
+                    for copy in range(PEAK_COPIES):
+                        state[peak_word(frame, k, copy, census)] = ti.u32(0)
             item += step
 
 
@@ -80,15 +114,14 @@ def peak_pass(stored: Static, state: Static, size: Static, maths: Static, census
             while item < stop:
                 frame, index = divide(item, slices)
                 first = size.frames * (maths.words * frame_words(size, maths) + k * peaks) + frame * peaks
-                largest = ti.u32(0)
-                while index < peaks:
-                    for _ in ti.static(range(16)):  # so that the loads overlap
-                        at = first + ti.min(index, peaks - 1)
-                        word = stored[at]
-                        if ti.static(k + 1 < maths.words):
-                            word &= truth(stored[at + size.frames * peaks] == peak_of(state, frame, maths, census)[1])
-                        largest, index = ti.max(largest, word), index + slices
-                ti.atomic_max(state[node_word(frame, PEAK, 1, k, census)], largest)
+                largest, high = ti.u32(0), peak_of(state, frame, maths, census)[1]
+                for turn in ti.static(range(PEAKS_PER_ITEM)):  # so that the loads overlap
+                    at = first + ti.min(index + turn * slices, peaks - 1)
+                    word = stored[at]
+                    if ti.static(k + 1 < maths.words):
+                        word &= truth(stored[at + size.frames * peaks] == high)
+                    largest = ti.max(largest, word)
+                ti.atomic_max(state[peak_word(frame, k, divide(index, PEAK_COPIES)[1], census)], largest)
                 item += step
 
 
@@ -96,8 +129,8 @@ def peak_pass(stored: Static, state: Static, size: Static, maths: Static, census
 def peak_of(state: Static, frame, maths: Static, census: Static):
     """A frame's largest magnitude, as (low word, high word)."""
     words = ti.Vector.zero(ti.u32, 2)
-    for k in ti.static(range(maths.words)):
-        words[k] = state[node_word(frame, PEAK, 1, k, census)]
+    for k, copy in ti.static(ti.ndrange(maths.words, PEAK_COPIES)):
+        words[k] = ti.max(words[k], state[peak_word(frame, k, copy, census)])
     return words
 
 
@@ -119,22 +152,41 @@ def bins_of(low, high, peak, maths: Static):
         short = greater([edge, edge_carry + peak[1] * theirs], [own, own_carry + high * ours], maths)
         return guess + 1 + short
     else:
-        guess = (low * (ti.u32((BINS - 1) << 24) // ti.max(peak[0], ti.u32(1)))) >> 24
-        return guess + 1 + truth((2 * guess + 1) * peak[0] > 2 * (BINS - 1) * low)
+        ratio = ti.u32((BINS - 1) << 24) // ti.max(peak[0], ti.u32(1))
+        if ti.static(maths.aperture == 3 and not maths.wide):
+            # No test: the error is at most peak / 2^24, which up to 2896 is less than any gap to the next bin.
+            return (low * (ratio + 1) + 2**23) >> 24
+        else:
+            guess = (low * ratio) >> 24
+            return guess + 1 + truth((2 * guess + 1) * peak[0] > 2 * (BINS - 1) * low)
 
 
 @ti.func
-def read_bins(stored: Static, size: Static, frame, unit, units, peak, maths: Static):
+def read_magnitudes(stored: Static, size: Static, start, unit, maths: Static):
+    """The low words of 32 magnitudes from a few rows of a strip, and then any high words."""
+    length, strips, loads = frame_words(size, maths), ceil_divide(size.width, maths.strip), ti.static(32 // maths.lanes)
+    band, strip = divide(unit, strips)
+    at = start + strip + (loads * band + ti.Vector(ti.static(list(range(32 // maths.lanes))))) * strips
+    at = ti.min(at, start + length - SPARE_WORDS)
+    return ti.Vector(
+        [
+            stored[k * size.frames * length + at[j]]
+            for k in ti.static(range(maths.words))
+            for j in ti.static(range(at.n))
+        ]
+    )
+
+
+@ti.func
+def pack_bins(words, peak, maths: Static):
     """The bins of 32 magnitudes, as the bytes of eight words."""
-    length, bins = frame_words(size, maths), ti.Vector.zero(ti.u32, 8)
-    for load in ti.static(range(4 // maths.lanes)):
-        index = unit + (8 * load + ti.Vector(ti.static(list(range(8))))) * units
-        at, words = frame * length + ti.min(index, length - 1), [ti.Vector.zero(ti.u32, 8)] * 2
-        for k in ti.static(range(maths.words)):
-            words[k] = ti.Vector([stored[k * size.frames * length + at[j]] for j in ti.static(range(8))])
-            words[k] &= truth(index < length)
+    bins = ti.Vector.zero(ti.u32, 8)
+    for first in ti.static(range(0, 32 // maths.lanes, 8)):
+        low, high = words[first : first + 8], ti.Vector.zero(ti.u32, 8)
+        if ti.static(maths.words == 2):
+            high = words[32 + first : 40 + first]
         if ti.static(maths.lanes == 2):
-            bins = (bins << 8) + bins_of(words[0] >> 16, words[1], peak, maths)
-            words[0] &= 0xFFFF
-        bins = (bins << 8) + bins_of(words[0], words[1], peak, maths)
+            bins = (bins << 8) | bins_of(low >> 16, high, peak, maths)
+            low &= 0xFFFF
+        bins = (bins << 8) | bins_of(low, high, peak, maths)
     return bins
