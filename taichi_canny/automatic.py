@@ -98,11 +98,12 @@ def _factor(name: str, value: Any, default: float) -> dict[str, int]:
 
 def _readers_and_copies(way: str, grid: Grid, frames: int, units: int, bins: int) -> tuple[int, int]:
     """Per frame: enough readers to fill the device, but no more copies of the histogram than its samples repay."""
-    from taichi_canny.kernels.histogram import MAX_SLICED_UNITS, SLICED_LEVELS
+    from taichi_canny.kernels.histogram import BUNDLE, MAX_SLICED_UNITS, SLICED_LEVELS
 
     threads = max(grid.heavy.workers // frames, 1)
     if way == "sliced":
         readers = max(min(threads * SLICED_LEVELS // bins, units // 4), -(-units // MAX_SLICED_UNITS))
+        readers += -readers % BUNDLE
         return readers, readers
     if way == "shared":
         return min(threads, units), max(min(4 * units // bins, threads // THREADS_PER_SHARED_COPY), 1)
@@ -137,7 +138,7 @@ def _thresholds(
 ) -> None:
     from taichi_canny.kernels import automatic
     from taichi_canny.kernels.census import Census
-    from taichi_canny.kernels.histogram import UNIT_ROWS
+    from taichi_canny.kernels.histogram import STACKED_UNITS, UNIT_ROWS
     from taichi_canny.kernels.magnitudes import BINS, SPARE_WORDS
 
     images = job.image("image", layout, value_range, DEPTHS)
@@ -189,7 +190,8 @@ def _thresholds(
             planes = 1 if is_interleaved(src) else images.channels
             row_bytes = images.width * src.itemsize * images.channels // planes
             arguments = {}
-            count = {"units": planes * -(-images.height // UNIT_ROWS) * -(-row_bytes // 4), "row_bytes": row_bytes}
+            stacks = planes * -(-images.height // (STACKED_UNITS * UNIT_ROWS)) * -(-row_bytes // 4)
+            count = {"units": STACKED_UNITS * stacks, "row_bytes": row_bytes}
         readers, copies = _readers_and_copies(way, job.device.grid, frames, count["units"], census.levels)
         copy_bytes = frames * copies * census.levels * (2 if way == "sliced" else 4)
         state = job.plan.scratch((4 * frames * census.words + copy_bytes,))

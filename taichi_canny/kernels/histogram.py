@@ -9,34 +9,38 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_canny.kernels.lanes import blend, truth
+from taichi_canny.kernels.lanes import truth
 from taichi_canny.kernels.magnitudes import BINS, frame_words, pack_bins, peak_of, read_magnitudes
-from taichi_canny.kernels.words import Static, ceil_divide, divide, frame_start, locate, read_words, share
+from taichi_canny.kernels.words import Static, align_words, ceil_divide, divide, frame_start, locate, share
 from taichi_canny.runtime.records import Record
 
 # Per frame: its units, the readers that share them, and the copies that those fill. And the bytes in a row.
 Count: Any = Record(units=ti.i32, readers=ti.i32, copies=ti.i32, row_bytes=ti.i32)
 
 UNIT_ROWS = 8
+STACKED_UNITS = 2  # above each other, so that a warp's patch is squarer, and so has fewer levels
 SLICED_LEVELS = 64  # that one thread counts
 MAX_SLICED_UNITS = 2047  # for one reader, whose counts have 16 bits
 NEIGHBOURS = 32  # threads that run in step
-COPIES_PER_ITEM = 384  # many, because the atomics that end each item queue at a few cache lines
+BUNDLE = 8  # sliced copies that lie interleaved, so that their readers' stores fill 32-byte sectors
+COPIES_PER_ITEM = 128  # many, because the atomics that end each item queue at a few cache lines
 
 
 @ti.func
 def read_levels(src: Static, src_at: Static, size: Static, count: Static, start, unit):
-    """A word from each of eight rows, with zeros outside the image. A warp so sees a compact patch, with few levels."""
-    plane, band, column = locate(unit, ceil_divide(size.height, UNIT_ROWS), (count.row_bytes + 3) >> 2)
-    top, pitch, words = UNIT_ROWS * band, src_at.row, ti.Vector.zero(ti.u32, UNIT_ROWS)
+    """A word from each of eight rows, with zeros outside the image."""
+    stack, place = divide(unit, STACKED_UNITS)
+    plane, band, column = locate(stack, ceil_divide(size.height, STACKED_UNITS * UNIT_ROWS), (count.row_bytes + 3) >> 2)
+    top, pitch, words = UNIT_ROWS * (STACKED_UNITS * band + place), src_at.row, ti.Vector.zero(ti.u32, UNIT_ROWS)
     first = start + plane * src_at.plane + top * pitch
     beyond = ti.max(4 * column + 4 - count.row_bytes, 0)
     if ((first | pitch) & 3) | beyond == 0 and top + UNIT_ROWS <= size.height:
         words = ti.Vector([src[(first >> 2) + column + k * (pitch >> 2)] for k in ti.static(range(UNIT_ROWS))])
     else:
         for k in ti.static(range(UNIT_ROWS)):
-            row = first + ti.min(k, size.height - 1 - top) * pitch
-            words[k] = read_words(src, row, count.row_bytes, 4 * column, 1)[0] & truth(top + k < size.height)
+            at = first + ti.min(k, size.height - 1 - top) * pitch + 4 * column
+            raw = ti.Vector([src[at >> 2], src[(at + 3 - beyond) >> 2]])
+            words[k] = align_words(raw, at)[0] & truth(top + k < size.height)
         words &= ti.u32(0xFFFFFFFF) >> ti.u32(8 * beyond)
     return words
 
@@ -85,12 +89,16 @@ def clear_histograms(state: Static, size: Static, worker, census: Static, grid: 
 
 
 @ti.func
-def bit_planes(words):
-    """Transpose 32 bytes, so that word k has bit k of each."""
+def bit_planes(words, zero):
+    """Transpose 32 bytes, so that word k has bit k of each.
+
+    `zero` hides the masks from the compiler, which would split each blend into two instructions with a constant each.
+    """
     for distance, mask in ti.static(((4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555))):
         for k in ti.static([k for k in range(8) if not k & distance]):
             a, b = words[k], words[k + distance]
-            words[k], words[k + distance] = blend(mask, a, b << distance), blend(mask, a >> distance, b)
+            up, down = b << distance, a >> distance
+            words[k], words[k + distance] = up ^ ((up ^ a) & (mask + zero)), b ^ ((b ^ down) & (mask + zero))
     return words
 
 
@@ -104,9 +112,9 @@ def decode(low, high):
 def sliced_pass(
     source: Static, state: Static, size: Static, count: Static, maths: Static, census: Static, grid: Static
 ):
-    """A thread counts four runs of 16 levels, two to a word. With 256 levels, four warps share each reader's work.
+    """A thread counts four runs of 16 levels, with k and k + 8 in a word. A run that a warp does not meet is free.
 
-    They take the runs in turn, so that similar levels spread over all four. A run that a warp does not meet is free.
+    With 256 levels, four warps share each reader's work. They take the runs in turn, so similar levels spread evenly.
     """
     ways = ti.static(census.levels // SLICED_LEVELS)
     ti.loop_config(block_dim=grid.block)
@@ -124,7 +132,7 @@ def sliced_pass(
                 start, peak = open_frame(source, state, size, frame, maths, census)
                 ahead = fetch_unit(source, size, count, start, ti.min(unit, count.units - 1), maths, census)
                 while unit < count.units:
-                    bits = bit_planes(levels_of(ahead, peak, maths, census))
+                    bits = bit_planes(levels_of(ahead, peak, maths, census), ti.u32(count.units >> 31))
                     unit += count.copies
                     if unit < count.units:  # the next unit loads while this one is counted
                         ahead = fetch_unit(source, size, count, start, unit, maths, census)
@@ -132,14 +140,15 @@ def sliced_pass(
                     if ti.static(ways == 4):
                         ours = (bits[4] ^ truth((way & 1) == 0)) & (bits[5] ^ truth(way < 2))
                         runs = decode(bits[6], bits[7]) & ours
-                    even = ti.Vector([fours[k // 2] & ones[k % 2 * 2] for k in ti.static(range(8))])
-                    odd = ti.Vector([fours[k // 2] & ones[k % 2 * 2 + 1] for k in ti.static(range(8))])
+                    lower = ti.Vector([fours[k // 4] & ones[k % 4] for k in ti.static(range(8))])
+                    upper = ti.Vector([fours[k // 4] & ones[k % 4] for k in ti.static(range(8, 16))])
                     for run in ti.static(range(4)):
                         if runs[run]:
-                            counts[run] += ti.math.popcnt(even & runs[run]) + (ti.math.popcnt(odd & runs[run]) << 16)
-                first = size.frames * census.words + 8 * way * copies + copy
+                            counts[run] += ti.math.popcnt(lower & runs[run]) + (ti.math.popcnt(upper & runs[run]) << 16)
+                bundle, place = divide(copy, BUNDLE)
+                first = size.frames * census.words + (bundle * (census.levels // 2) + 8 * way) * BUNDLE + place
                 for run, k in ti.static(ti.ndrange(4, 8)):
-                    state[first + (8 * run * ways + k) * copies] = counts[run][k]
+                    state[first + (8 * run * ways + k) * BUNDLE] = counts[run][k]
             item += step
 
 
@@ -204,29 +213,29 @@ def shared_pass(src: Static, src_at: Static, state: Static, size: Static, count:
 
 @ti.func
 def merge_pass(state: Static, size: Static, count: Static, way: Static, census: Static, grid: Static):
-    """Add up the copies. Sliced ones lie a word of every copy after another, and the others one after another."""
-    packed = ti.static(2 if way == "sliced" else 1)
-    words, at_once = ti.static(census.levels // packed, 1 if way == "private" else 32)
+    """Add up the copies. Neighbouring threads take neighbouring words, so that their atomics travel together."""
+    packed, bundle = ti.static((2, BUNDLE) if way == "sliced" else (1, 1))
+    words, at_once = ti.static(census.levels // packed, 1 if way == "private" else 32 // bundle)
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):
-        slices = ceil_divide(count.copies, COPIES_PER_ITEM)
-        item, stop, step = share(worker, size.frames * words * slices, grid)
+        slices, bundles = ceil_divide(count.copies, COPIES_PER_ITEM), ceil_divide(count.copies, bundle)
+        item, stop, step = share(worker, size.frames * slices * words, grid)
         while item < stop:
-            frame, word, copy = locate(item, words, slices)
-            first, apart = size.frames * census.words + frame * count.copies * words + word, words
-            if ti.static(way == "sliced"):
-                first, apart = size.frames * (census.words + word * count.copies) + frame * count.copies, 1
+            frame, index, word = locate(item, slices, words)
+            first = size.frames * census.words + (frame * bundles * words + word) * bundle
+            stagger = (word * bundle >> 5) & (bundle - 1)  # so that a warp's loads fall in different cache banks
             totals = ti.Vector.zero(ti.u32, 2)
-            while copy < count.copies:
+            while index < bundles:
                 for _ in ti.static(range(at_once)):  # so that the loads overlap
-                    counts = state[first + ti.min(copy, count.copies - 1) * apart] & truth(copy < count.copies)
-                    if ti.static(packed == 2):
-                        totals += ti.Vector([counts & 0xFFFF, counts >> 16])
-                    else:
-                        totals[0] += counts
-                    copy += slices
+                    at = first + ti.min(index, bundles - 1) * words * bundle
+                    counts = ti.Vector([state[at + (k ^ stagger)] for k in ti.static(range(bundle))])
+                    totals += ti.Vector([counts.sum(), (counts >> 16).sum()]) & truth(index < bundles)
+                    index += slices
+            lower = word
+            if ti.static(packed == 2):
+                totals[0], lower = totals[0] - (totals[1] << 16), word + (word & -8)
             for k in ti.static(range(packed)):
-                level = packed * word + k
+                level = lower + 8 * k
                 if level != 0 and totals[k] != 0:
                     if slices == 1:
                         state[frame * census.words + level] = totals[k]
