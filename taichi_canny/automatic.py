@@ -137,7 +137,7 @@ def _thresholds(
     quantile: Any,
 ) -> None:
     from taichi_canny.kernels import automatic
-    from taichi_canny.kernels.census import Census
+    from taichi_canny.kernels.census import FAN, Census
     from taichi_canny.kernels.histogram import STACKED_UNITS, UNIT_ROWS
     from taichi_canny.kernels.magnitudes import BINS, SPARE_WORDS
 
@@ -156,8 +156,10 @@ def _thresholds(
         "gain": GAINS[maths.aperture],
         "least": float(job.specs["image"].dtype in levels.FLOATS),
     }
-    census = Census(BINS if of_gradient else 2**16 if maths.wide else 2**8, scored=method == "otsu")
-    way = "private" if job.device.backend == "cpu" else "shared" if census.levels > 2**8 else "sliced"
+    bins = BINS if of_gradient else 2**16 if maths.wide else 2**8
+    way = "private" if job.device.backend == "cpu" else "shared" if bins > 2**8 else "sliced"
+    # Small leaves are more work in all, but less for each thread.
+    census = Census(bins, leaf=0 if method != "otsu" else 4 if way == "sliced" else FAN)
     fixed = {
         "low_factor": _factor("low_factor", low_factor, FACTORS[method][0]),
         "high_factor": _factor("high_factor", high_factor, FACTORS[method][1]),

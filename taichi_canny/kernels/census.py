@@ -20,7 +20,7 @@ class Census(NamedTuple):
     """The compile-time shape of a frame's record."""
 
     levels: int  # 64, 256 or 65536
-    scored: bool = False  # for Otsu's level
+    leaf: int = 0  # for Otsu only: the levels that one thread scores, which with 65536 must be a whole node's
 
     @property
     def top(self) -> int:
@@ -30,16 +30,11 @@ class Census(NamedTuple):
     @property
     def stores_sums(self) -> bool:
         """Otherwise only counts are needed, of one tier, and adding them up on the spot saves a task."""
-        return self.scored or self.top > 1
-
-    @property
-    def leaf(self) -> int:
-        """Levels that one thread scores. Fewer take less time, but leave more splits to compare."""
-        return FAN if self.top > 1 else 4
+        return self.leaf > 0 or self.top > 1
 
     @property
     def plane(self) -> int:
-        return 2 * self.levels // self.leaf
+        return 2 * self.levels // (self.leaf or FAN)
 
     @property
     def words(self) -> int:
@@ -106,7 +101,8 @@ def count_of(state: Static, frame, tier: Static, node, census: Static):
     if ti.static(tier == 0 or census.stores_sums):
         return sums_of(state, frame, tier, node, census)[0]
     else:
-        return ti.Vector([state[frame * census.words + FAN * node + k] for k in ti.static(range(FAN))]).sum()
+        first = frame * census.words + FAN * node
+        return ti.Vector([state[first + k] for k in ti.static(range(FAN))]).sum()
 
 
 @ti.func

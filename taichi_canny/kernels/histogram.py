@@ -11,7 +11,7 @@ import taichi as ti
 
 from taichi_canny.kernels.lanes import truth
 from taichi_canny.kernels.magnitudes import BINS, frame_words, pack_bins, peak_of, read_magnitudes
-from taichi_canny.kernels.words import Static, align_words, ceil_divide, divide, frame_start, locate, share
+from taichi_canny.kernels.words import Static, ceil_divide, divide, frame_start, locate, read_words, share
 from taichi_canny.runtime.records import Record
 
 # Per frame: its units, the readers that share them, and the copies that those fill. And the bytes in a row.
@@ -21,6 +21,7 @@ UNIT_ROWS = 8
 STACKED_UNITS = 2  # above each other, so that a warp's patch is squarer, and so has fewer levels
 SLICED_LEVELS = 64  # that one thread counts
 MAX_SLICED_UNITS = 2047  # for one reader, whose counts have 16 bits
+MAX_WORDS_AHEAD = 16  # more would not fit in registers beside the counts
 NEIGHBOURS = 32  # threads that run in step
 BUNDLE = 8  # sliced copies that lie interleaved, so that their readers' stores fill 32-byte sectors
 COPIES_PER_ITEM = 128  # many, because the atomics that end each item queue at a few cache lines
@@ -38,9 +39,8 @@ def read_levels(src: Static, src_at: Static, size: Static, count: Static, start,
         words = ti.Vector([src[(first >> 2) + column + k * (pitch >> 2)] for k in ti.static(range(UNIT_ROWS))])
     else:
         for k in ti.static(range(UNIT_ROWS)):
-            at = first + ti.min(k, size.height - 1 - top) * pitch + 4 * column
-            raw = ti.Vector([src[at >> 2], src[(at + 3 - beyond) >> 2]])
-            words[k] = align_words(raw, at)[0] & truth(top + k < size.height)
+            row = first + ti.min(k, size.height - 1 - top) * pitch
+            words[k] = read_words(src, row, count.row_bytes, 4 * column, 1)[0] & truth(top + k < size.height)
         words &= ti.u32(0xFFFFFFFF) >> ti.u32(8 * beyond)
     return words
 
@@ -130,12 +130,15 @@ def sliced_pass(
                 frame, unit = divide(copy, count.copies)
                 counts = [ti.Vector.zero(ti.u32, 8) for _ in ti.static(range(4))]
                 start, peak = open_frame(source, state, size, frame, maths, census)
-                ahead = fetch_unit(source, size, count, start, ti.min(unit, count.units - 1), maths, census)
+                fetched = fetch_unit(source, size, count, start, ti.min(unit, count.units - 1), maths, census)
                 while unit < count.units:
-                    bits = bit_planes(levels_of(ahead, peak, maths, census), ti.u32(count.units >> 31))
+                    if ti.static(fetched.n > MAX_WORDS_AHEAD):
+                        fetched = fetch_unit(source, size, count, start, unit, maths, census)
+                    bits = bit_planes(levels_of(fetched, peak, maths, census), ti.u32(count.units >> 31))
                     unit += count.copies
-                    if unit < count.units:  # the next unit loads while this one is counted
-                        ahead = fetch_unit(source, size, count, start, unit, maths, census)
+                    if ti.static(fetched.n <= MAX_WORDS_AHEAD):  # the next unit loads while this one is counted
+                        if unit < count.units:
+                            fetched = fetch_unit(source, size, count, start, unit, maths, census)
                     ones, fours, runs = decode(bits[0], bits[1]), decode(bits[2], bits[3]), decode(bits[4], bits[5])
                     if ti.static(ways == 4):
                         ours = (bits[4] ^ truth((way & 1) == 0)) & (bits[5] ^ truth(way < 2))

@@ -59,12 +59,13 @@ def better(lower, higher, samples):
 def sums_around(state: Static, frame, level, census: Static):
     """The sums of the levels above one, and those of all levels."""
     above, everything = ti.Vector.zero(ti.u32, 3), ti.Vector.zero(ti.u32, 3)
-    for tier, sibling in ti.static(ti.ndrange((1 if census.leaf == FAN else 0, census.top + 1), FAN)):
-        node = FAN * (level >> (4 * tier + 4)) + sibling
-        sums = sums_of(state, frame, tier, node, census)
-        above = add_sums(above, sums & truth(node > level >> (4 * tier)))
-        if ti.static(tier == census.top):
-            everything = add_sums(everything, sums)
+    for tier in ti.static(range(1 if census.leaf == FAN else 0, census.top + 1)):
+        own = level >> (4 * tier)
+        for sibling in ti.static(range(FAN)):
+            sums = sums_of(state, frame, tier, (own & -FAN) + sibling, census)
+            above = add_sums(above, sums & truth(sibling > own & (FAN - 1)))
+            if ti.static(tier == census.top):
+                everything = add_sums(everything, sums)
     return above, everything
 
 
