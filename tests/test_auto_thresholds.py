@@ -111,6 +111,16 @@ def test_a_magnitude_on_the_border_between_two_bins_takes_the_upper(dtype, apert
             check(row, "quantile", aperture=aperture, l2=l2, quantile=round((23.5 - above) / 24, 4))
 
 
+def test_steps_of_every_height_beside_the_steepest_edges_take_their_own_bins():
+    # The bins of 8-bit magnitudes at aperture 3 come from one product, whose error grows with the peak.
+    steps = np.arange(256, dtype=np.uint8)
+    for corner in (255, 254, 252, 251, 189):
+        frames = np.zeros((256, 4, 32), np.uint8)
+        frames[:, 2:, :2] = corner
+        frames[:, 2:, 6:] = steps[:, None, None]
+        check_batch(tc.auto_thresholds(frames, "quantile", layout="BHW"), frames, "quantile")
+
+
 def test_known_answers():
     def found(levels, method, **options):
         return tuple(map(float, tc.auto_thresholds(np.array([levels], np.uint8), method, **options)))
@@ -139,6 +149,12 @@ def test_otsu_takes_the_lower_of_tied_splits_and_sees_a_lead_that_float32_cannot
             assert (
                 tc.auto_thresholds(image, "otsu")[1] == otsu_level(image) == (1 if counts[0] > counts[2] else 1 + gap)
             )
+
+
+def test_otsu_settles_a_tie_between_any_two_levels():
+    triples = np.array([(low, low + gap, low + 2 * gap) for gap in (1, 3, 4, 17) for low in range(256 - 2 * gap)])
+    found = tc.auto_thresholds(triples.astype(np.uint8)[:, None], "otsu", layout="BHW")[1]
+    assert_array_equal(found, triples[:, 0])
 
 
 def test_the_median_rule_is_exact_for_every_median():
@@ -174,7 +190,7 @@ def test_few_threads_count_a_large_batch(rng, small_grid, method, dtype):
     check_batch(tc.auto_thresholds(frames, method, layout="BHW"), frames, method)
 
 
-@pytest.mark.parametrize("method", ["median", "otsu"])
+@pytest.mark.parametrize("method", METHODS)
 def test_many_copies_of_a_large_image_add_up(rng, method):
     check(scene(rng, (700, 1001)), method)
     check(scene(rng, (700, 1001), np.uint16), method)
