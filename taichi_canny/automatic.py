@@ -23,6 +23,7 @@ QUANTILE = 0.7
 MAX_FACTOR = 1000
 GAINS = {3: 1, 5: 12, 7: 160}  # each aperture's response to a step, over aperture 3's
 THREADS_PER_SHARED_COPY = 2048
+SLICED_COPY_COST = 5  # units that take as long to count as a copy takes to store and merge
 
 
 def auto_thresholds(
@@ -96,14 +97,20 @@ def _factor(name: str, value: Any, default: float) -> dict[str, int]:
     return {"numerator": fraction.numerator, "denominator": fraction.denominator, "exponent": exponent}
 
 
-def _readers_and_copies(way: str, grid: Grid, frames: int, units: int, bins: int) -> tuple[int, int]:
-    """Per frame: enough readers to fill the device, but no more copies of the histogram than its samples repay."""
+def _sliced_readers(grid: Grid, frames: int, units: int, bins: int) -> int:
+    """Per frame, in whole bundles. Those can fill the device so badly that a few shorter rounds are quicker."""
     from taichi_canny.kernels.histogram import BUNDLE, MAX_SLICED_UNITS, SLICED_LEVELS
 
+    room, fewest = max(grid.heavy.workers * SLICED_LEVELS // bins, 1), -(-units // (MAX_SLICED_UNITS * BUNDLE))
+    choices = [BUNDLE * max(min(rounds * room // frames, units // 4) // BUNDLE, fewest) for rounds in range(1, 5)]
+    return min(choices, key=lambda readers: -(-readers * frames // room) * (units / readers + SLICED_COPY_COST))
+
+
+def _readers_and_copies(way: str, grid: Grid, frames: int, units: int, bins: int) -> tuple[int, int]:
+    """Per frame: enough readers to fill the device, but no more copies of the histogram than its samples repay."""
     threads = max(grid.heavy.workers // frames, 1)
     if way == "sliced":
-        readers = max(min(threads * SLICED_LEVELS // bins, units // 4), -(-units // MAX_SLICED_UNITS))
-        readers += -readers % BUNDLE
+        readers = _sliced_readers(grid, frames, units, bins)
         return readers, readers
     if way == "shared":
         return min(threads, units), max(min(4 * units // bins, threads // THREADS_PER_SHARED_COPY), 1)
