@@ -23,6 +23,7 @@ QUANTILE = 0.7
 MAX_FACTOR = 1000
 GAINS = {3: 1, 5: 12, 7: 160}  # each aperture's response to a step, over aperture 3's
 THREADS_PER_SHARED_COPY = 2048
+SLICED_COPY_COST = 5  # units that take as long to count as a copy takes to store and merge
 
 
 def auto_thresholds(
@@ -91,16 +92,25 @@ def _factor(name: str, value: Any, default: float) -> dict[str, int]:
     factor = _number(name, value, default, MAX_FACTOR)
     exponent = max(math.ceil(factor) - 1, 0).bit_length()
     fraction = (factor / 2**exponent).limit_denominator(2**16 - 1)
+    while 0 < fraction < 0.5:
+        fraction, exponent = 2 * fraction, exponent - 1
     return {"numerator": fraction.numerator, "denominator": fraction.denominator, "exponent": exponent}
+
+
+def _sliced_readers(grid: Grid, frames: int, units: int, bins: int) -> int:
+    """Per frame, in whole bundles. Those can fill the device so badly that a few shorter rounds are quicker."""
+    from taichi_canny.kernels.histogram import BUNDLE, MAX_SLICED_UNITS, SLICED_LEVELS
+
+    room, fewest = max(grid.heavy.workers * SLICED_LEVELS // bins, 1), -(-units // (MAX_SLICED_UNITS * BUNDLE))
+    choices = [BUNDLE * max(min(rounds * room // frames, units // 4) // BUNDLE, fewest) for rounds in range(1, 5)]
+    return min(choices, key=lambda readers: -(-readers * frames // room) * (units / readers + SLICED_COPY_COST))
 
 
 def _readers_and_copies(way: str, grid: Grid, frames: int, units: int, bins: int) -> tuple[int, int]:
     """Per frame: enough readers to fill the device, but no more copies of the histogram than its samples repay."""
-    from taichi_canny.kernels.histogram import MAX_SLICED_UNITS, SLICED_LEVELS
-
     threads = max(grid.heavy.workers // frames, 1)
     if way == "sliced":
-        readers = max(min(threads * SLICED_LEVELS // bins, units // 4), -(-units // MAX_SLICED_UNITS))
+        readers = _sliced_readers(grid, frames, units, bins)
         return readers, readers
     if way == "shared":
         return min(threads, units), max(min(4 * units // bins, threads // THREADS_PER_SHARED_COPY), 1)
@@ -134,14 +144,13 @@ def _thresholds(
     quantile: Any,
 ) -> None:
     from taichi_canny.kernels import automatic
-    from taichi_canny.kernels.census import Census
-    from taichi_canny.kernels.histogram import UNIT_ROWS
-    from taichi_canny.kernels.magnitudes import BINS
+    from taichi_canny.kernels.census import FAN, Census
+    from taichi_canny.kernels.histogram import STACKED_UNITS, UNIT_ROWS
+    from taichi_canny.kernels.magnitudes import BINS, SPARE_WORDS
 
     images = job.image("image", layout, value_range, DEPTHS)
     maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"))
-    if images.channels > 1:  # wider strips of every channel would not fit in registers
-        maths = maths._replace(span=4)
+    maths = maths._replace(span=4 if images.channels > 1 else 8)  # wide strips of every channel overflow the registers
     if method not in FACTORS:
         raise ValueError(f"method is {method!r}, but must be 'median', 'otsu' or 'quantile'.")
     of_gradient = method == "quantile"
@@ -154,8 +163,10 @@ def _thresholds(
         "gain": GAINS[maths.aperture],
         "least": float(job.specs["image"].dtype in levels.FLOATS),
     }
-    census = Census(BINS if of_gradient else 2**16 if maths.wide else 2**8)
-    way = "private" if job.device.backend == "cpu" else "shared" if census.stores_sums else "sliced"
+    bins = BINS if of_gradient else 2**16 if maths.wide else 2**8
+    way = "private" if job.device.backend == "cpu" else "shared" if bins > 2**8 else "sliced"
+    # Small leaves are more work in all, but less for each thread.
+    census = Census(bins, leaf=0 if method != "otsu" else 4 if way == "sliced" else FAN)
     fixed = {
         "low_factor": _factor("low_factor", low_factor, FACTORS[method][0]),
         "high_factor": _factor("high_factor", high_factor, FACTORS[method][1]),
@@ -172,7 +183,7 @@ def _thresholds(
     pair = [Frames(view.splice(rank, rank, [1] * 3, [0] * 3), images.layout, "float32") for view in outputs]
 
     strips = -(-images.width // maths.strip)
-    magnitudes = of_gradient * images.height * strips * maths.span  # in each of a frame's planes
+    magnitudes = of_gradient * (images.height * strips * maths.span + SPARE_WORDS)  # in each of a frame's planes
     least_scratch = 4 * (census.words + max(census.levels, 1024) + maths.words * magnitudes * 9 // 8)
     for source, *targets in job.parts(images, *pair, scratch_per_frame=least_scratch):
         src, frames = job.read(source), math.prod(source.batch)
@@ -183,12 +194,13 @@ def _thresholds(
             stored = job.plan.scratch((maths.words, frames * (magnitudes + peaks)), "uint32")
             passes = {"magnitude": stored.nbytes, "peak": 4 * maths.words * frames}
             arguments = {"stored": stored, "band": band, "samples": samples_of(src), "maths": maths}
-            count = {"units": -(-magnitudes * maths.lanes // 32)}
+            count = {"units": strips * -(-images.height * maths.strip // 32)}
         else:
             planes = 1 if is_interleaved(src) else images.channels
             row_bytes = images.width * src.itemsize * images.channels // planes
             arguments = {}
-            count = {"units": planes * -(-images.height // UNIT_ROWS) * -(-row_bytes // 4), "row_bytes": row_bytes}
+            stacks = planes * -(-images.height // (STACKED_UNITS * UNIT_ROWS)) * -(-row_bytes // 4)
+            count = {"units": STACKED_UNITS * stacks, "row_bytes": row_bytes}
         readers, copies = _readers_and_copies(way, job.device.grid, frames, count["units"], census.levels)
         copy_bytes = frames * copies * census.levels * (2 if way == "sliced" else 4)
         state = job.plan.scratch((4 * frames * census.words + copy_bytes,))
