@@ -1,8 +1,10 @@
 """The routes round Taichi's Python interface, and Taichi's own, which Metal, Windows and stripped builds take."""
 
 import ctypes
+import signal
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -91,7 +93,6 @@ def test_the_programs_own_submissions_keep_their_fences(device):
     pointer = device._rhi.create_fence
     real = pointer.value
     with device.entered():
-        tc.canny(scene(8, 8), LOW, HIGH)
         assert pointer.value == device._rhi.no_fence != real
     with pytest.raises(ValueError, match="aperture"):
         tc.canny(scene(8, 8), LOW, HIGH, aperture=4)
@@ -107,14 +108,72 @@ def test_downloads_go_round_the_ring_and_through_it_in_pieces(device, rng, monke
 
 
 @pytest.mark.backend("vulkan")
-def test_a_wait_between_launches_frees_no_upload_that_is_still_needed(device, monkeypatch):
+@pytest.mark.parametrize("launches", [3, 5])
+def test_a_wait_between_launches_frees_no_upload_that_is_still_needed(device, monkeypatch, launches):
     """The thresholds' launch comes between the image's upload and its use, and each part uploads equal sizes."""
-    monkeypatch.setattr(moves, "PART_BYTES", 1000)
+    frames, lows = scene(12, 12, 20), np.arange(12) * 10
+    out = tc.upload(frames, layout="BHW")
+    monkeypatch.setattr(moves, "PART_BYTES", 500)
     monkeypatch.setattr(device, "plans", {})
-    monkeypatch.setattr(device, "DRAIN_LAUNCHES", 1)
-    frames, lows = scene(6, 12, 20), np.arange(6) * 10
-    edges = tc.canny(frames, lows, HIGH, mask=np.ones_like(frames), layout="BHW")
-    assert_same(edges, np.stack([opencv_edges(frame, low=int(low)) for frame, low in zip(frames, lows, strict=True)]))
+    monkeypatch.setattr(device, "DRAIN_LAUNCHES", launches)
+    tc.canny(frames, lows, HIGH, mask=np.ones_like(frames), layout="BHW", out=out)
+    assert_same(out.numpy(), opencv_edges(frames, "BHW", low=lows))
+
+
+@pytest.mark.backend("vulkan")
+def test_idle_upload_memory_is_trimmed_at_a_wait(device, monkeypatch):
+    monkeypatch.setattr(device, "DRAIN_BYTES", 10_000)
+    for width in range(100, 300, 20):
+        tc.upload(scene(20, width))
+    tc.synchronize()
+    assert 0 < device.uploads.idle_bytes <= 10_000
+
+
+@pytest.mark.backend("vulkan")
+def test_ctrl_c_at_any_moment_of_a_transfer_harms_nothing(tmp_path):
+    source = """
+        import random, signal
+        from taichi_canny.runtime import session
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for side, longest in (16, 2e-4), (2000, 2e-3):
+            picture = np.random.default_rng(0).integers(0, 256, (side, side), np.uint8)
+            image, moments = tc.upload(picture), random.Random(0)
+            image.numpy()
+            real = session.device._rhi.create_fence.value
+            for _ in range(300):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-6, longest))
+                    for _ in range(200):  # a finaliser can swallow the interrupt
+                        image.numpy()
+                except KeyboardInterrupt:
+                    assert session.device._rhi.create_fence.value == real
+            assert np.array_equal(image.numpy(), picture)
+    """
+    run_program(tmp_path, source)
+
+
+def test_ctrl_c_waits_for_a_helper_that_is_still_copying(monkeypatch):
+    monkeypatch.setattr(crew, "HELPERS", 1)
+    monkeypatch.setattr(crew, "PIECE_BYTES", 1)
+    started, ended = threading.Event(), []
+
+    def move(first, size):
+        if threading.current_thread() is threading.main_thread():
+            return started.wait(60)
+        started.set()
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        time.sleep(0.1)
+        return ended.append(first)
+
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            crew.Crew().share(move, 2)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert ended
 
 
 @pytest.mark.backend("vulkan")

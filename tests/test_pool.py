@@ -108,3 +108,11 @@ def test_an_exported_buffer_is_reused_only_after_every_stream_has_settled():
 def test_size_classes_waste_at_most_an_eighth():
     for nbytes in np.geomspace(2048, 2**31, 500).astype(int).tolist():
         assert nbytes <= pools.size_class(nbytes) <= nbytes * 9 / 8
+
+
+def test_large_dropped_buffers_are_counted_although_small_calls_keep_finding_their_own():
+    buffers = Pool(lambda nbytes: Buffer(0, nbytes), lambda freed: None, lambda: None)
+    small, large = Lease(buffers, 256), [Lease(buffers, pools.IDLE_BYTES) for _ in range(3)]
+    del small, large
+    buffers.take(256)
+    assert buffers.overfull and buffers.idle_bytes == 3 * pools.IDLE_BYTES

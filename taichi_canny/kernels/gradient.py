@@ -68,15 +68,6 @@ def descend(history: Static, row, maths: Static):
 
 
 @ti.func
-def row_slopes(histories: Static, pixels: Static, inside: Static, first: Static, at_border, maths: Static):
-    """Take the next row of samples, and return each channel's (dx, dy)."""
-    return [
-        descend(histories[channel], blur_across(pixels[channel], inside, first, at_border, maths), maths)
-        for channel in ti.static(range(len(histories)))
-    ]
-
-
-@ti.func
 def empty_gradient(columns: Static, maths: Static):
     return [ti.Vector.zero(ti.u32, columns) for _ in ti.static(range(MAGNITUDE + maths.words))]
 

@@ -8,18 +8,10 @@ The frame's own peak follows the histogram in its record, which needs no tree.
 import taichi as ti
 
 from taichi_canny.kernels.census import wide_product
-from taichi_canny.kernels.gradient import MAGNITUDE, blur_across, descend, empty_gradient, empty_history, keep_strongest
-from taichi_canny.kernels.lanes import blend, columns_inside, greater, truth
-from taichi_canny.kernels.words import (
-    Static,
-    ceil_divide,
-    divide,
-    fetch_samples,
-    frame_start,
-    locate,
-    share,
-    unpack_samples,
-)
+from taichi_canny.kernels.gradient import MAGNITUDE, strongest
+from taichi_canny.kernels.lanes import blend, greater, truth
+from taichi_canny.kernels.sliding import next_slopes, open_strip
+from taichi_canny.kernels.words import Static, ceil_divide, divide, locate, share
 
 BINS = 64
 SPARE_WORDS = 8  # after each frame's magnitudes. The first is 0, and stands in for those beyond the last row
@@ -49,43 +41,30 @@ def magnitude_pass(
     census: Static,
     grid: Static,
 ):
-    radius, columns = ti.static(maths.aperture // 2, maths.strip + maths.aperture - 1)
+    radius = ti.static(maths.aperture // 2)
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):
-        height, width, pitch, words = size.height, size.width, src_at.row, frame_words(size, maths)
+        height, width, words = size.height, size.width, frame_words(size, maths)
         bands, strips = ceil_divide(height, size.band), ceil_divide(width, maths.strip)
         plane, items = size.frames * words, size.frames * bands * strips
         item, stop, step = share(worker, items, grid)
         while item < stop:
-            frame, band_index, strip = locate(item, bands, strips)
-            top, left, start = band_index * size.band, strip * maths.strip - radius, frame_start(src_at, size, frame)
-            inside = columns_inside(left, width, maths.span + 2 * radius, maths)
-            at_border = left < 0 or left + columns > width
-            histories = [empty_history(maths.span + 1, maths) for _ in ti.static(range(samples.channels))]
+            frame, band_index, place = locate(item, bands, strips)
+            top = band_index * size.band
+            strip, inside = open_strip(src, src_at, size, frame, top, place * maths.strip, radius, samples, maths)
             peak = [ti.u32(0) for _ in ti.static(range(maths.words))]
-            row = start + ti.max(top - radius, 0) * pitch
-            ahead = fetch_samples(src, row, src_at.plane, width, left, columns, samples)
             for y in range(top - 2 * radius, ti.min(top + size.band, height)):
-                pixels = unpack_samples(ahead, inside.n, samples, maths.strip - maths.span)
-                # The next row loads while this one is worked on.
-                row = start + ti.max(ti.min(y + radius + 1, height - 1), 0) * pitch
-                fetched = fetch_samples(src, row, src_at.plane, width, left, columns, samples)
-                for k in ti.static(range(len(ahead))):
-                    ahead[k][0], ahead[k][1] = fetched[k]
-                gradient = empty_gradient(maths.span, maths)
-                for channel in ti.static(range(samples.channels)):
-                    blurred = blur_across(pixels[channel], inside, radius, at_border, maths)
-                    keep_strongest(gradient, *descend(histories[channel], blurred, maths), channel, maths)
+                gradient = strongest(next_slopes(strip, src, src_at, size, y, radius, samples, maths), maths)
                 if y >= top:
-                    first = frame * words + y * maths.span * strips + strip
+                    first = frame * words + y * maths.span * strips + place
                     for column in ti.static(range(maths.span)):
-                        length = [word[column] & inside[radius + column] for word in ti.static(gradient[MAGNITUDE:])]
+                        length = [word[column] & inside[column] for word in ti.static(gradient[MAGNITUDE:])]
                         for k in ti.static(range(maths.words)):
                             stored[k * plane + first + column * strips] = length[k]
                         raise_peak(peak, length, maths)
             for k in ti.static(range(maths.words)):
                 stored[maths.words * plane + k * items + item] = peak[k] >> (16 * maths.lanes - 16)
-                if band_index + strip == 0:
+                if band_index + place == 0:
                     stored[k * plane + (frame + 1) * words - SPARE_WORDS] = ti.u32(0)
                     for copy in range(PEAK_COPIES):
                         state[peak_word(frame, k, copy, census)] = ti.u32(0)

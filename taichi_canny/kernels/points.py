@@ -4,10 +4,10 @@ from typing import Any
 
 import taichi as ti
 
+from taichi_canny.kernels.crosses import cross_gradients
 from taichi_canny.kernels.gradient import MAGNITUDE, RISE, RUN, signed_gradient
 from taichi_canny.kernels.lanes import columns_inside
 from taichi_canny.kernels.magnitudes import approximately
-from taichi_canny.kernels.patches import cross_gradients
 from taichi_canny.kernels.raster import Index, count_edges, find_edge
 from taichi_canny.kernels.words import Pairs, Rows, Size, Static, Words, as_pair, divide, frame_start, share
 from taichi_canny.runtime.records import Record

@@ -78,6 +78,12 @@ def frame_start(at: Static, size: Static, frame):
 
 
 @ti.func
+def row_start(start, src_at: Static, size: Static, y):
+    """The address of a frame's row `y`, or of the nearest row that it has."""
+    return start + ti.max(ti.min(y, size.height - 1), 0) * src_at.row
+
+
+@ti.func
 def run_from(word):
     """The same index. The bound shows the compiler that the next few cannot overflow, so loads share one address."""
     return ti.i32(ti.min(ti.u32(word), ti.u32(2**30)))

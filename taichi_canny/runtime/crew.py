@@ -19,7 +19,7 @@ class _Copy:
         self._move, self._nbytes = move, nbytes
         self._pieces = iter(range(0, nbytes, PIECE_BYTES))
         self._helping: list[threading.Lock] = []
-        self._errors: list[Exception] = []
+        self.errors: list[BaseException] = []
 
     def work(self) -> None:
         for first in self._pieces:
@@ -31,15 +31,13 @@ class _Copy:
             try:
                 self.work()
             except Exception as error:
-                self._errors.append(error)
+                self.errors.append(error)
 
     def finish(self) -> None:
         deque(self._pieces, maxlen=0)  # drops those that an interrupt left
         for busy in self._helping:
             with busy:
                 pass
-        if self._errors:
-            raise self._errors[0]
 
 
 class Crew:
@@ -55,8 +53,15 @@ class Crew:
             for _ in range(min(nbytes // (2 * PIECE_BYTES), HELPERS)):  # waking one costs about a piece
                 self._call_helper(copy)
             copy.work()
-        finally:  # even after Ctrl-C, no thread may go on using the caller's array
-            copy.finish()
+        finally:
+            while True:  # even after Ctrl-C, no thread may go on using memory that the caller is about to free
+                try:
+                    copy.finish()
+                    break
+                except BaseException as interrupt:
+                    copy.errors.insert(0, interrupt)
+        if copy.errors:
+            raise copy.errors[0]
 
     def _call_helper(self, copy: _Copy) -> None:
         if self._helpers < HELPERS:

@@ -8,6 +8,7 @@ from typing import Any
 IDLE_BYTES = 2**30
 IDLE_BUFFERS = 256
 UNCOUNTED_BUFFERS = 6
+UNCOUNTED_BYTES = 2**25  # of a buffer that a search passes over
 QUARANTINE_BYTES = 2**28
 QUARANTINE_BUFFERS = 64
 
@@ -76,6 +77,8 @@ class Pool:
             if buffer.nbytes == nbytes and not buffer.exported:
                 return buffer
             returned.appendleft(buffer)
+            if buffer.nbytes > UNCOUNTED_BYTES:
+                break
             untried -= 1
         idle = self._by_size[nbytes]
         if untried or not idle:

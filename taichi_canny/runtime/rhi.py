@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+from collections.abc import Callable
 from ctypes import byref, c_int, c_uint64, c_void_p
 from typing import Any
 
@@ -48,7 +49,7 @@ class Rhi:
     def __init__(self, prog: Any, any_array: Any) -> None:
         variable, *addresses = symbols.addresses(*_NAMES)
         self.create_fence = c_void_p.from_address(variable)  # the pointer through which Taichi calls the driver
-        self.no_fence = symbols.pointer_to(_NO_FENCE)
+        self.real_fence, self.no_fence = self.create_fence.value, symbols.pointer_to(_NO_FENCE)
         self._device = _allocation_of(any_array).device
         self._program = c_void_p.from_address(id(prog) + object.__basicsize__).value  # where pybind11 keeps it
         self._call = {
@@ -66,12 +67,17 @@ class Rhi:
         self._call["free"](self._device, mappable)
         return True
 
-    def map(self, array: Any, address: c_void_p) -> None:
-        """Leaves `address` null if it fails. Taichi aborts if its runtime ends before `unmap`."""
-        self._call["map"](self._device, _allocation_of(array), byref(address))
-
-    def unmap(self, array: Any) -> None:
-        self._call["unmap"](self._device, _allocation_of(array))
+    def while_mapped(self, array: Any, work: Callable[[int], None]) -> None:
+        """Give `work` the array's address. No mapping is kept, since Taichi aborts if its runtime ends with one."""
+        allocation, address = _allocation_of(array), c_void_p()
+        try:
+            self._call["map"](self._device, allocation, byref(address))
+            if not address.value:
+                raise MemoryError("The host has no room to map the Vulkan device's memory")
+            work(address.value)
+        finally:  # no Python function is entered here, so Ctrl-C cannot come first
+            if address.value:
+                self._call["unmap"](self._device, allocation)
 
     def submit(self) -> None:
         """Start the work that has been launched, without waiting."""

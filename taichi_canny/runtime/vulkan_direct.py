@@ -22,15 +22,13 @@ class DirectVulkanDevice(GraphicsDevice):
         super().__init__(owner, "vulkan", name, max_buffer)
         self._rhi, self._unswept_launches = Rhi(owner.prog, self.placeholder), 0
         self._ring, self._head = self._allocate_mappable(RING_BYTES, for_upload=False), 0
+        # Not a method, at whose start Ctrl-C could come.
+        self.leave = functools.partial(setattr, self._rhi.create_fence, "value")  # type: ignore[method-assign]
 
     def enter(self) -> int | None:
         """Taichi makes a fence for each submission and never waits on it. One costs NVIDIA's driver a millisecond."""
-        pointer = self._rhi.create_fence
-        previous, pointer.value = pointer.value, self._rhi.no_fence
-        return previous
-
-    def leave(self, entered: int) -> None:
-        self._rhi.create_fence.value = entered
+        self._rhi.create_fence.value = self._rhi.no_fence
+        return self._rhi.real_fence
 
     def launched(self, host_bytes_in: int, host_bytes_out: int) -> None:
         """Taichi submits only every 2 ms, which would leave the GPU idle that long after each wait."""
@@ -41,6 +39,7 @@ class DirectVulkanDevice(GraphicsDevice):
     def waited(self) -> None:
         super().waited()
         self.uploads.lift_quarantine()
+        self.uploads.trim(self.DRAIN_BYTES)
 
     def empty_cache(self) -> None:
         super().empty_cache()
@@ -50,35 +49,29 @@ class DirectVulkanDevice(GraphicsDevice):
         """Copy host bytes to a buffer that kernels can read. It is reused only after the lease's end and a wait."""
         lease = Lease(self.uploads, self.buffer_size(nbytes))
         lease.buffer.exported = True
-        self.uploads.trim(self.DRAIN_BYTES)
         self._copy(lease.buffer, 0, source, nbytes, inward=True)
         return lease
 
     def download(self, target: int, source: Any, start: int, nbytes: int) -> None:
         ring = self._ring
+        self._unswept_launches += self._launches
         for first in range(0, nbytes, ring.nbytes):
             size = min(ring.nbytes, nbytes - first)
             at = self._head if self._head + size <= ring.nbytes else 0
             self._head = at + -(-size // 256) * 256
             self._rhi.copy_and_wait(ring.handle, at, source, start + first, size)
             self._copy(ring, at, target + first, size, inward=False)
-        self._unswept_launches += self._launches
+            self.waited()
         if self._unswept_launches >= self.DRAIN_LAUNCHES:  # a copy's wait frees only this thread's command buffers
             self.owner.prog.synchronize()
             self._unswept_launches = 0
-        self.waited()
 
     def _copy(self, buffer: Buffer, start: int, host: int, nbytes: int, *, inward: bool) -> None:
-        mapped = ctypes.c_void_p()
-        try:
-            self._rhi.map(buffer.handle, mapped)
-            if not mapped.value:
-                raise MemoryError(f"{self.name} cannot map another {buffer.nbytes:,} bytes")
-            target, source = (mapped.value + start, host) if inward else (host, mapped.value + start)
+        def copy(mapped: int) -> None:
+            target, source = (mapped + start, host) if inward else (host, mapped + start)
             _crew.share(lambda first, size: ctypes.memmove(target + first, source + first, size), nbytes)
-        finally:
-            if mapped.value:
-                self._rhi.unmap(buffer.handle)
+
+        self._rhi.while_mapped(buffer.handle, copy)
 
     def _allocate(self, nbytes: int) -> Buffer:
         try:

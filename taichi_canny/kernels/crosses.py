@@ -1,4 +1,4 @@
-"""The gradients of a small patch, for passes that do not suppress: a row at a time, or a cross around one pixel."""
+"""The gradients along the row and the column of one pixel, from the cross of samples that they need."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,9 @@ from taichi_canny.kernels.gradient import (
     keep_strongest,
     pair_sums,
     replicate_border,
-    row_slopes,
-    strongest,
 )
 from taichi_canny.kernels.lanes import columns_inside
-from taichi_canny.kernels.words import Static, fetch_words, frame_start, read_samples, run_from, unpack_samples
+from taichi_canny.kernels.words import Static, fetch_words, row_start, run_from, unpack_samples
 
 
 class Channel(NamedTuple):
@@ -29,37 +27,6 @@ class Channel(NamedTuple):
 
     def words(self, columns: int) -> int:
         return ((columns - 1) * self.step + self.depth + 3) // 4
-
-
-@ti.func
-def row_start(start, src_at: Static, size: Static, y):
-    """The address of a frame's row `y`, or of the nearest row that it has."""
-    return start + ti.max(ti.min(y, size.height - 1), 0) * src_at.row
-
-
-@ti.func
-def open_patch(src_at: Static, size: Static, frame, x, columns: Static, samples: Static, maths: Static):
-    """A patch of `columns` columns from `x` on. Returns it, and the lane masks of those that are in the image."""
-    radius = ti.static(maths.aperture // 2)
-    inside = columns_inside(x - radius, size.width, columns + 2 * radius, maths)
-    histories = [empty_history(columns + 1, maths) for _ in ti.static(range(samples.channels))]
-    return [frame_start(src_at, size, frame), x - radius, inside, histories], inside[radius : radius + columns]
-
-
-@ti.func
-def gradient_row(
-    patch: Static, src: Static, src_at: Static, size: Static, y, anchor: Static, samples: Static, maths: Static
-):
-    """Row `y`'s measured gradient, once the `aperture - 1` rows above it have been asked for.
-
-    Column `anchor` of the patch must be in the image.
-    """
-    radius = ti.static(maths.aperture // 2)
-    start, left, inside, histories = ti.static(patch)
-    row = row_start(start, src_at, size, y + radius)
-    pixels = read_samples(src, row, src_at.plane, size.width, left, inside.n, samples, maths.strip - maths.span)
-    at_border = left < 0 or left + inside.n + maths.strip - maths.span > size.width
-    return strongest(row_slopes(histories, pixels, inside, radius + anchor, at_border, maths), maths)
 
 
 @ti.func
