@@ -37,7 +37,8 @@ outside the targets) with one wait at its end.
 - **Inputs** rotate through {ROTATION_BYTES >> 20} MiB, so that the cache does not hold them; small frames through at \
 most {THOROUGH.most_inputs} buffers
   ({QUICK.most_inputs} outside the targets).
-- **Small calls** are bound by the host, not the GPU. They differ by a quarter between machines with the same GPU.
+- **Small calls and NumPy round trips** are bound by the host, not the GPU. Their times, and OpenCV's, differ up to
+  twofold between machines with the same GPU.
 - **Over floor** is our time over that of moving the input and output once at the device's measured copy speed.
   It leaves out the bus, which bounds the NumPy cases on a GPU.
 - **Peers** have their best set-up: data where they want it, outputs allocated beforehand where they allow it, no blur.
