@@ -147,8 +147,9 @@ def test_ctrl_c_at_any_moment_of_a_transfer_harms_nothing(tmp_path):
                     for _ in range(200):  # a finaliser can swallow the interrupt
                         image.numpy()
                 except KeyboardInterrupt:
-                    assert session.device._rhi.create_fence.value == real
-            assert np.array_equal(image.numpy(), picture)
+                    pass
+            assert np.array_equal(image.numpy(), picture) and session.device._rhi.create_fence.value == real
+        session.device.enter()  # as if the last interrupt had come before the pointer was put back
     """
     run_program(tmp_path, source)
 

@@ -32,7 +32,6 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "drop_semaphore": (f"{_SEMAPHORE}D2Ev",),
 }
 _NAMES = ("vkCreateFence", *(name for name, *_ in _FUNCTIONS.values()))
-_NO_FENCE = ctypes.CFUNCTYPE(c_void_p)(type(None))  # leaves the handle null, and returns 0: success
 
 
 def is_reachable() -> bool:
@@ -49,7 +48,10 @@ class Rhi:
     def __init__(self, prog: Any, any_array: Any) -> None:
         variable, *addresses = symbols.addresses(*_NAMES)
         self.create_fence = c_void_p.from_address(variable)  # the pointer through which Taichi calls the driver
-        self.real_fence, self.no_fence = self.create_fence.value, symbols.pointer_to(_NO_FENCE)
+        self.real_fence = self.create_fence.value or 0
+        # In glibc this only returns 0: success, with the handle left null. Unlike a Python callback, it is safe at exit
+        # if Ctrl-C has left it in place.
+        self.no_fence = symbols.pointer_to(ctypes.CDLL(None).pthread_condattr_destroy)
         self._device = _allocation_of(any_array).device
         self._program = c_void_p.from_address(id(prog) + object.__basicsize__).value  # where pybind11 keeps it
         self._call = {

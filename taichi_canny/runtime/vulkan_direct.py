@@ -22,13 +22,14 @@ class DirectVulkanDevice(GraphicsDevice):
         super().__init__(owner, "vulkan", name, max_buffer)
         self._rhi, self._unswept_launches = Rhi(owner.prog, self.placeholder), 0
         self._ring, self._head = self._allocate_mappable(RING_BYTES, for_upload=False), 0
-        # Not a method, at whose start Ctrl-C could come.
-        self.leave = functools.partial(setattr, self._rhi.create_fence, "value")  # type: ignore[method-assign]
 
     def enter(self) -> int | None:
         """Taichi makes a fence for each submission and never waits on it. One costs NVIDIA's driver a millisecond."""
         self._rhi.create_fence.value = self._rhi.no_fence
         return self._rhi.real_fence
+
+    def leave(self, entered: int) -> None:
+        self._rhi.create_fence.value = entered
 
     def launched(self, host_bytes_in: int, host_bytes_out: int) -> None:
         """Taichi submits only every 2 ms, which would leave the GPU idle that long after each wait."""
