@@ -121,8 +121,7 @@ class Criteria:
             first, second = (job.read_numbers(part.view) for part in (low, high))
             table = arguments["table"] = job.plan.scratch((math.prod(low.batch), 4), "uint32")
             types = tuple((view.dtype, view.itemsize) for view in (first, second))
-            maths = self.maths._replace(lanes=1, span=8)
-            given = {"first": first, "second": second, "size": first, "types": types, "maths": maths}
+            given = {"first": first, "second": second, "size": first, "types": types, "maths": self.maths}
             job.launch(tabulate, {"thresholds": table.nbytes}, [table], table=table, **given)
         else:
             arguments["thresholds"] = Late(2 * self.maths.words)

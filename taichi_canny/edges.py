@@ -75,9 +75,9 @@ def arithmetic(aperture: Any, l2: Any, wide: bool) -> Any:
     return Arithmetic(int(aperture), bool(l2), wide)
 
 
-def in_lanes(maths: Any) -> Any:
-    """The same arithmetic with two pixels to a word, if their magnitudes fit."""
-    if maths.aperture < 7 and not maths.l2 and not maths.wide:
+def in_lanes(maths: Any, *, squares: bool = False) -> Any:
+    """The same arithmetic with two pixels to a word, if their gradients fit. For L2, only with `squares`."""
+    if maths.aperture < 7 and not maths.wide and (squares or not maths.l2):
         return maths._replace(lanes=2, span=4)
     return maths
 
@@ -124,8 +124,8 @@ def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str,
     """Add Canny of one part, and return its state. Without a `dst`, it stops after the unions."""
     from taichi_canny.kernels import fused
 
-    if part.channels == 1 or job.device.backend == "cpu":  # colour's squares would not fit a GPU's registers
-        maths = in_lanes(maths._replace(l2=False))._replace(l2=maths.l2)
+    # Colour's squares would not fit a GPU's registers.
+    maths = in_lanes(maths, squares=part.channels == 1 or job.device.backend == "cpu")
     state = job.plan.scratch((math.prod(part.batch) * forest_bytes(part),))
     arguments = {"src": src, "state": state, "size": src, **(destination(job, dst) if dst else {})}
     passes = {"classify": state.nbytes, "union": forest_passes(state.nbytes)["union"]}
@@ -143,7 +143,7 @@ def launch_fused(job: Job, part: Frames, src: View, maths: Any, rules: dict[str,
 @stage("canny", "image", *criteria.NAMES)
 def _canny(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any, channels: Any) -> None:
     images = job.image("image", layout, value_range, DEPTHS)
-    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"))
+    maths = arithmetic(aperture, l2, images.samples == "uint16")
     if channels is not None and channels not in range(1, 5):
         raise ValueError(f"channels is {channels!r}, but must be None or 1 to 4.")
     rules = criteria.Criteria.of(job, images, maths)

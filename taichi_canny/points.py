@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taichi_canny import criteria
-from taichi_canny.edges import DEPTHS, arithmetic, forest_bytes, forest_passes, in_lanes, launch_fused, samples_of
+from taichi_canny.edges import DEPTHS, arithmetic, forest_bytes, forest_passes, launch_fused, samples_of
 from taichi_canny.image import Image
 from taichi_canny.interop.kind import Place, Spec, kind_of
 from taichi_canny.planning import moves
@@ -163,7 +163,7 @@ def _count(job: Job, layout: Any, value_range: Any, aperture: Any, l2: Any, may_
     from taichi_canny.kernels.raster import build_index
 
     images = job.image("image", layout, value_range, DEPTHS)
-    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"))
+    maths = arithmetic(aperture, l2, images.samples == "uint16")
     rules = criteria.Criteria.of(job, images, maths)
     has_arrays, place = len(job.specs) > 1, job.specs["image"].place
     ends = [part.words.stop for part in _parts(job, images, has_arrays)]

@@ -38,8 +38,8 @@ class Plan:
         self._table_leases: list[Lease] = []
         self._runs: list[Step] = []
 
-    def new_slot(self) -> int:
-        self.spare_slots.append(None)
+    def new_slot(self, base: int | None = None) -> int:
+        self.spare_slots.append(base)
         return self._operands + len(self.spare_slots) - 1
 
     def scratch(
@@ -48,18 +48,17 @@ class Plan:
         dtype: str = "uint8",
         strides: Sequence[int] | None = None,
         place: Place = Place.DEVICE,
-        first_byte: int = 0,
     ) -> View:
-        """A view of private memory, with arbitrary contents. Its lowest byte is `first_byte` into the buffer."""
+        """A view of private memory, with arbitrary contents."""
         strides = packed_strides(shape, range(len(shape)), ITEM_BYTES[dtype]) if strides is None else strides
         view = View(0, place, dtype, tuple(shape), tuple(strides))
-        nbytes = -(-(first_byte + view.span) // 4) * 4
+        nbytes = -(-view.span // 4) * 4
         if place is Place.DEVICE:
             self.require_room(nbytes, "its working memory")
             nbytes = self.device.buffer_size(nbytes)
         slot = self._borrow(place)
         self._scratch[place][slot] = max(self._scratch[place].get(slot, 0), nbytes)
-        return replace(view, slot=slot, offset=first_byte - view.bounds[0])
+        return replace(view, slot=slot, offset=-view.bounds[0])
 
     def staging(self, source: View) -> View:
         """A host view as it will lie on the device, in the first of two slots that a step fills."""
@@ -96,18 +95,15 @@ class Plan:
         sent = isinstance(self.device, Transfers)
         slot = next((slot for slot, known in self._tables.items() if np.array_equal(known, words)), None)
         if slot is None:
-            slot = self.new_slot()
+            slot = self.new_slot(words.ctypes.data)
             self._tables[slot] = words
-            self.spare_slots[-1] = words.ctypes.data
             if sent:
                 self._unsent_tables.append(slot)
         return View(slot, Place.DEVICE if sent else Place.HOST, "uint32", words.shape, (4,))
 
     def word_at(self, address: int) -> View:
         """A word that kernels can reach, and that outlives the plan."""
-        slot = self.new_slot()
-        self.spare_slots[-1] = address
-        return View(slot, Place.DEVICE, "int32", (1,), (4,))
+        return View(self.new_slot(address), Place.DEVICE, "int32", (1,), (4,))
 
     @property
     def table_bytes(self) -> int:

@@ -19,9 +19,8 @@ from taichi_canny.runtime.launch import Launcher, Memory
 from taichi_canny.runtime.vulkan_direct import DirectVulkanDevice
 
 Step = Callable[[Sequence[Any], int], None]
-Transfers = (
-    CudaDevice | DirectVulkanDevice
-)  # the devices that move host data themselves; elsewhere a kernel is given it
+# The devices that move host data themselves. Elsewhere a kernel is given it.
+Transfers = CudaDevice | DirectVulkanDevice
 
 
 def _launch_and_account(
