@@ -37,8 +37,8 @@ outside the targets) with one wait at its end.
 - **Inputs** rotate through {ROTATION_BYTES >> 20} MiB, so that the cache does not hold them; small frames through at \
 most {THOROUGH.most_inputs} buffers
   ({QUICK.most_inputs} outside the targets).
-- **Small calls and NumPy round trips** are bound by the host, not the GPU. Their times, and OpenCV's, differ up to
-  twofold between machines with the same GPU.
+- **Small calls and NumPy round trips** are bound by the host, not the GPU. Their times, and OpenCV's, differ
+  widely between machines with the same GPU.
 - **Over floor** is our time over that of moving the input and output once at the device's measured copy speed.
   It leaves out the bus, which bounds the NumPy cases on a GPU.
 - **Peers** have their best set-up: data where they want it, outputs allocated beforehand where they allow it, no blur.
@@ -49,7 +49,7 @@ most {THOROUGH.most_inputs} buffers
   Rachel Michetti, Stefan van der Walt, SpaceX and CC0Textures, and its picture of the moon.
 - **Hard scenes** are almost wholly weak: paths across the frame (`snake`, `spiral`, `comb`, `diagonals`, `bars`),
   one component over three quarters of it (`mesh`), or very many small ones (`weak`, `specks`).
-  `bars` is the slowest of 2,500 repeating patterns that a search tried on the H100.
+  `bars` is the slowest repeating pattern that we know.
 """
 
 
