@@ -1,16 +1,18 @@
 """OpenCV's exact Canny edges on any GPU. Importing starts no device; the first call does."""
 
 from taichi_canny import opencv, self_check
-from taichi_canny.automatic import auto_thresholds
 from taichi_canny.control import device, empty_cache, init, profile, synchronize
-from taichi_canny.edges import canny
-from taichi_canny.filters import dilate, erode, gaussian_blur, to_gray
 from taichi_canny.image import Image, upload
-from taichi_canny.packing import pack_chw
-from taichi_canny.points import edge_points
-from taichi_canny.resizing import resize
+from taichi_canny.ops.auto_thresholds import auto_thresholds
+from taichi_canny.ops.canny import canny
+from taichi_canny.ops.canny_stages import canny_stages, gradients, hysteresis, suppress
+from taichi_canny.ops.edge_points import edge_points
+from taichi_canny.ops.gaussian_blur import gaussian_blur
+from taichi_canny.ops.morphology import dilate, erode
+from taichi_canny.ops.pack_chw import pack_chw
+from taichi_canny.ops.resize import resize
+from taichi_canny.ops.to_gray import to_gray
 from taichi_canny.runtime import session
-from taichi_canny.stages import canny_stages, gradients, hysteresis, suppress
 
 __all__ = [
     "Image",

@@ -8,12 +8,12 @@ import numpy as np
 
 from taichi_canny.interop import dlpack
 from taichi_canny.interop.kind import STALE, Kind, Operand, Spec, register
-from taichi_canny.planning import levels, moves
-from taichi_canny.planning.job import LEVELS, Job
-from taichi_canny.planning.stage import stage
+from taichi_canny.planning import levels, transfers
+from taichi_canny.planning.builder import LEVELS, Builder
+from taichi_canny.planning.operation import operation
 from taichi_canny.runtime import session
-from taichi_canny.runtime.cuda import CudaDevice
-from taichi_canny.runtime.cuda_driver import LEGACY_STREAM
+from taichi_canny.runtime.cuda.device import CudaDevice
+from taichi_canny.runtime.cuda.driver import LEGACY_STREAM
 from taichi_canny.runtime.device import Device
 from taichi_canny.runtime.pool import Lease
 
@@ -175,35 +175,35 @@ def upload(
     return image
 
 
-@stage("upload", "array")
-def _upload(job: Job, layout: Any, value_range: Any) -> None:
-    spec = job.specs["array"]
-    layout = job.layout_of("array", layout, (*LEVELS, "uint16", "int16", "bool"))
+@operation("upload", "array")
+def _upload(builder: Builder, layout: Any, value_range: Any) -> None:
+    spec = builder.specs["array"]
+    layout = builder.layout_of("array", layout, (*LEVELS, "uint16", "int16", "bool"))
     if value_range is not None:
         value_range = levels.resolve_range("array", spec.dtype, value_range, spec.value_range)
     dtype = "float32" if spec.dtype == "float64" else spec.dtype
-    target = job.output("out", spec.shape, dtype, layout, value_range or spec.value_range, kind="Image")
-    moves.copy(job.plan, job.array("array"), target)
+    target = builder.output("out", spec.shape, dtype, layout, value_range or spec.value_range, kind="Image")
+    transfers.copy(builder.plan, builder.array("array"), target)
 
 
-@stage("copy", "image")
-def _duplicate(job: Job, layout: Any, value_range: Any) -> None:
-    source = job.array("image")
-    moves.copy(job.plan, source, job.output("out", source.shape, source.dtype, layout, value_range))
+@operation("copy", "image")
+def _duplicate(builder: Builder, layout: Any, value_range: Any) -> None:
+    source = builder.array("image")
+    transfers.copy(builder.plan, source, builder.output("out", source.shape, source.dtype, layout, value_range))
 
 
-@stage("numpy", "image")
-def _download(job: Job) -> None:
-    source = job.array("image")
+@operation("numpy", "image")
+def _download(builder: Builder) -> None:
+    source = builder.array("image")
     dtype = "float32" if source.dtype == "bfloat16" else source.dtype
-    moves.copy(job.plan, source, job.output("out", source.shape, dtype, kind="NumPy"))
+    transfers.copy(builder.plan, source, builder.output("out", source.shape, dtype, kind="NumPy"))
 
 
-@stage("to_taichi", "image")
-def _widen(job: Job) -> None:
-    source = job.array("image")
+@operation("to_taichi", "image")
+def _widen(builder: Builder) -> None:
+    source = builder.array("image")
     if 0 in source.shape:
         raise ValueError(f"The image has shape {source.shape}, and a ti.ndarray cannot be empty.")
-    job.plan.require_room(source.nbytes // source.itemsize * 4, "a ti.ndarray of 32-bit samples")
+    builder.plan.require_room(source.nbytes // source.itemsize * 4, "a ti.ndarray of 32-bit samples")
     dtype = "float32" if "float" in source.dtype else "int32"
-    moves.copy(job.plan, source, job.output("out", source.shape, dtype, kind="Taichi"))
+    transfers.copy(builder.plan, source, builder.output("out", source.shape, dtype, kind="Taichi"))

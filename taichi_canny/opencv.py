@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from taichi_canny.edges import canny
-from taichi_canny.stages import edges_from_gradients
+from taichi_canny.ops.canny import canny
+from taichi_canny.ops.canny_stages import edges_from_gradients
 
 __all__ = ["Canny"]
 

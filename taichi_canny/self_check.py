@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from taichi_canny.edges import canny
+from taichi_canny.ops.canny import canny
 
 THRESHOLDS = (50, 500)
 DIGEST = "33131dbd83aafcc1"  # of cv2's edges; a test derives it again

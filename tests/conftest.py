@@ -16,7 +16,8 @@ import taichi_canny as tc
 from taichi_canny.image import Image, _duplicate
 from taichi_canny.interop.kind import Place, Spec
 from taichi_canny.planning.plan import Plan
-from taichi_canny.runtime import compiling, session, startup
+from taichi_canny.runtime import session
+from taichi_canny.runtime.compiler import startup, tracing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -75,7 +76,7 @@ def allocations(device, monkeypatch):
     tc.empty_cache()
     spy(device.pool, "take", lambda nbytes: nbytes)
     spy(device, "new_host_array", lambda *_: "host result")
-    spy(compiling, "compile_kernel", lambda *_: "compile")
+    spy(tracing, "compile_kernel", lambda *_: "compile")
     spy(Plan, "execute", lambda *_: "launch")
     return events
 

@@ -16,4 +16,4 @@ def main(argv: list[str] | None = None) -> int:
     # Imported late: every worker process loads this package, and needs none of these.
     if argv and argv[0] in _SUBCOMMANDS:
         return import_module(f"{__name__}.{argv[0]}").main(argv[1:])
-    return import_module(f"{__name__}.command").main(argv)
+    return import_module(f"{__name__}.convert.command").main(argv)

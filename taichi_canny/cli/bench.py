@@ -17,7 +17,7 @@ from taichi_canny.bench.racing import THOROUGH
 from taichi_canny.bench.report import Report, Spread
 from taichi_canny.bench.schedule import Lane, crews_for
 from taichi_canny.cli.errors import FileError, RunError, cause_of
-from taichi_canny.cli.pictures import MAX_PIXELS, PictureFile
+from taichi_canny.cli.files.pictures import MAX_PIXELS, PictureFile
 from taichi_canny.runtime.session import BACKENDS
 
 _SIZES = ((512, 512), FULL_HD, UHD_4K)

@@ -7,11 +7,11 @@ from taichi_canny.cli.errors import FileError, RunError
 
 
 def video_support() -> ModuleType:
-    return _load("video", FileError("video needs PyAV: pip install 'taichi-canny[video]'"))
+    return _load("files.video", FileError("video needs PyAV: pip install 'taichi-canny[video]'"))
 
 
 def ray_support() -> ModuleType:
-    return _load("cluster", RunError("--ray needs Ray Data: pip install 'taichi-canny[ray]'"))
+    return _load("convert.cluster", RunError("--ray needs Ray Data: pip install 'taichi-canny[ray]'"))
 
 
 def _load(name: str, if_missing: Exception) -> ModuleType:

@@ -22,7 +22,7 @@ from taichi_canny.interop.kind import (
     require_first_gpu,
 )
 from taichi_canny.runtime import receipt
-from taichi_canny.runtime.cuda import CudaDevice
+from taichi_canny.runtime.cuda.device import CudaDevice
 from taichi_canny.runtime.device import Device
 
 

@@ -16,7 +16,8 @@ from taichi_canny.interop.kind import (
     known_dtype,
     register,
 )
-from taichi_canny.runtime import containers, receipt
+from taichi_canny.runtime import receipt
+from taichi_canny.runtime.compiler import containers
 from taichi_canny.runtime.device import Device
 
 

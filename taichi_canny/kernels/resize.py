@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import taichi as ti
 
-from taichi_canny.kernels.convert import round_half_even
-from taichi_canny.kernels.strips import Strips, join_bytes, locate_strip, plane_start, write_strip
-from taichi_canny.kernels.words import Rows, Samples, Size, Static, Words, read_samples, share
-from taichi_canny.runtime.records import Record
+from taichi_canny.kernels.common.memory import Rows, Samples, Size, Static, Words, read_samples, share
+from taichi_canny.kernels.common.strips import Strips, join_bytes, locate_strip, plane_start, write_strip
+from taichi_canny.kernels.conversion import round_half_even
+from taichi_canny.runtime.compiler.records import Record
 
 Source: Any = Record(height=ti.i32, width=ti.i32)
 # A block's mean is its sum times `share`, plus `bias`, rounded. `zero` is never set: see `settled`.

@@ -8,10 +8,20 @@ from typing import Any, NamedTuple
 
 import taichi as ti
 
-from taichi_canny.kernels.convert import read_sample
-from taichi_canny.kernels.strips import Strips, join_bytes, locate_strip, plane_start, write_strip
-from taichi_canny.kernels.words import Rows, Size, Static, Words, align_words, divide, fetch_words, read_words, share
-from taichi_canny.runtime.records import Record
+from taichi_canny.kernels.common.memory import (
+    Rows,
+    Size,
+    Static,
+    Words,
+    align_words,
+    divide,
+    fetch_words,
+    read_words,
+    share,
+)
+from taichi_canny.kernels.common.strips import Strips, join_bytes, locate_strip, plane_start, write_strip
+from taichi_canny.kernels.conversion import read_sample
+from taichi_canny.runtime.compiler.records import Record
 
 MAX_SLIDING = 15  # the largest window that `slide` keeps in registers
 # From the window's start. Both halves are given: a compiler that sees the symmetry shares products, at a loss.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from taichi_canny.interop import layout as layouts
+from taichi_canny.planning import layout as layouts
 from taichi_canny.planning.view import View
 
 

@@ -10,8 +10,8 @@ from taichi_canny.interop.kind import ITEM_BYTES, Kind, Place, Spec
 from taichi_canny.planning.steps import ContainerCopy, Launch, Step, Transfers
 from taichi_canny.planning.view import View, packed_strides
 from taichi_canny.runtime import receipt
+from taichi_canny.runtime.compiler.launch import Memory
 from taichi_canny.runtime.device import Device, GraphicsDevice, host_buffer
-from taichi_canny.runtime.launch import Memory
 from taichi_canny.runtime.pool import Lease
 
 

@@ -11,12 +11,13 @@ import numpy as np
 from taichi_canny.interop.dlpack import array_interface
 from taichi_canny.interop.kind import Spec
 from taichi_canny.planning.view import View
-from taichi_canny.runtime import containers, receipt
-from taichi_canny.runtime.cuda import CudaDevice
-from taichi_canny.runtime.cuda_launch import DirectLauncher, launches_directly
+from taichi_canny.runtime import receipt
+from taichi_canny.runtime.compiler import containers
+from taichi_canny.runtime.compiler.launch import Launcher, Memory
+from taichi_canny.runtime.cuda.device import CudaDevice
+from taichi_canny.runtime.cuda.launch import DirectLauncher, launches_directly
 from taichi_canny.runtime.device import Device, GraphicsDevice
-from taichi_canny.runtime.launch import Launcher, Memory
-from taichi_canny.runtime.vulkan_direct import DirectVulkanDevice
+from taichi_canny.runtime.vulkan.device import DirectVulkanDevice
 
 Step = Callable[[Sequence[Any], int], None]
 # The devices that move host data themselves. Elsewhere a kernel is given it.
@@ -91,15 +92,15 @@ class ContainerCopy:
     def _launch(self, slots: Sequence[Any]) -> Launch:
         import taichi as ti
 
-        from taichi_canny.kernels import foreign
+        from taichi_canny.kernels import taichi_containers
 
         held, view = slots[self.container.slot], self.container
         origin = containers.first_index(held)
         arguments = {"flat": self.flat, "origin": origin, "element": containers.cell_shape(held), "store": self.store}
-        kernel = foreign.copy_field
+        kernel = taichi_containers.copy_field
         if isinstance(held, ti.Ndarray):
             assert isinstance(self.device, GraphicsDevice)
-            kernel = foreign.copy_ndarray
+            kernel = taichi_containers.copy_ndarray
             containers.keep_until_wait(held, view.nbytes, self.device)
         return Launch(self.device, kernel, {"container": held, **arguments}, self.passes, self.label)
 

@@ -8,7 +8,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-from taichi_canny.runtime import containers, receipt, startup
+from taichi_canny.runtime import receipt
+from taichi_canny.runtime.compiler import containers, startup
 from taichi_canny.runtime.device import Device
 
 BACKENDS = ("cuda", "metal", "vulkan", "cpu")  # in the order that "auto" tries them

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from taichi_canny.cli.errors import FileError
-from taichi_canny.cli.pictures import PictureFile
+from taichi_canny.cli.files.pictures import PictureFile
 
 RGB = scene()
 GRAY = RGB[..., 0]

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from command_line import assert_holds, call, canny, save, scene, tree
 
-from taichi_canny.cli import discovery
+from taichi_canny.cli.convert import discovery
 
 
 def fill(folder, *names):

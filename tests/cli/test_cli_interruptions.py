@@ -14,8 +14,8 @@ import pytest
 from command_line import call, photos, save, scene, start, tree, wait_until
 from numpy.testing import assert_array_equal
 
-from taichi_canny.cli import outputs
-from taichi_canny.cli.channel import Channel
+from taichi_canny.cli.convert.channel import Channel
+from taichi_canny.cli.files import outputs
 
 FILES = 240
 

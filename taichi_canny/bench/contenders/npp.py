@@ -12,7 +12,7 @@ from taichi_canny.bench.contenders.base import Contender, Runner, frame_by_frame
 from taichi_canny.bench.contenders.nvidia import load_library
 from taichi_canny.bench.contenders.tensors import device_for, from_tensor, tensor_wait, to_tensor
 from taichi_canny.bench.workload import Workload
-from taichi_canny.runtime.cuda_driver import driver
+from taichi_canny.runtime.cuda.driver import driver
 
 # From nppdefs.h.
 _SOBEL, _REPLICATE, _NORM_L1, _NORM_L2 = 0, 2, 1, 2

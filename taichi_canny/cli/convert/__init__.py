@@ -1,0 +1,1 @@
+"""The converting command: from its arguments to a result for each input file."""

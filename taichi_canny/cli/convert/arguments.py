@@ -1,0 +1,192 @@
+"""Parse and check the command line."""
+
+import argparse
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from taichi_canny.cli.convert.jobs import Destination
+from taichi_canny.cli.convert.settings import Settings, sha256
+from taichi_canny.cli.errors import FileError, cause_of
+from taichi_canny.cli.extras import video_support
+from taichi_canny.cli.files import formats
+
+_EPILOG = """\
+examples:
+  taichi-canny photo.jpg -o edges.png --low 50 --high 150
+  taichi-canny photos -o edges --resize 512 --blur 5 --auto otsu
+  taichi-canny clip.mp4 -o edges.mkv
+
+other commands, each with its own --help:
+  taichi-canny doctor    check each backend on this machine
+  taichi-canny bench     race the backends against other libraries
+"""
+_MEDIA_SUFFIXES = formats.PICTURE_SUFFIXES | formats.VIDEO_SUFFIXES | formats.UNSUPPORTED_SUFFIXES
+
+
+@dataclass(frozen=True)
+class Arguments:
+    inputs: list[Path]
+    destination: Destination
+    settings: Settings
+    backend: str | None
+    workers: int | None
+    ray: str | None
+    report: Path | None
+
+
+def parse(argv: list[str]) -> Arguments:
+    parser = _parser()
+    given = parser.parse_intermixed_args(argv)
+    try:
+        destination, settings = _destination(given), _settings(given)
+        if given.report and given.report.suffix.lower() != ".json":
+            raise ValueError("--report must name a .json file")
+    except (ValueError, FileError, OSError, argparse.ArgumentTypeError) as error:
+        parser.error(str(error))
+    return Arguments(given.inputs, destination, settings, given.backend, given.workers, given.ray, given.report)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="taichi-canny",
+        usage="%(prog)s INPUT... -o OUTPUT [options]",
+        description="Write the Canny edges of pictures, folders and videos, exactly as OpenCV finds them.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("inputs", nargs="+", type=_absolute, metavar="INPUT", help="a picture, a video, or a folder to search")
+    add("-o", "--output", required=True, help="a folder; or, for one input file, a .png, .mkv, .mp4, .mov or .webm")
+
+    add = parser.add_argument_group("Canny").add_argument
+    add("--low", type=_number, help="weak threshold, on the 0-255 scale at any bit depth (default: 100)")
+    add("--high", type=_number, help="strong threshold (default: 200)")
+    add("--auto", choices=("median", "otsu", "quantile"), help="choose both thresholds for each picture")
+    add("--aperture", type=int, choices=(3, 5, 7), default=3, help="Sobel size (default: 3)")
+    add("--l2", action="store_true", help="measure gradients by their Euclidean length")
+    add("--mask", type=_absolute, metavar="FILE", help="a picture that is black where no edge may be")
+
+    add = parser.add_argument_group(
+        "before Canny, in this order",
+        "--resize and --blur work in 8 bits: with either, a deeper picture is first\n"
+        "rounded to 256 levels of its value range.",
+    ).add_argument
+    add(
+        "--value-range",
+        nargs=2,
+        type=_number,
+        metavar=("BLACK", "WHITE"),
+        help="for files of more than 8 bits; 0 4095 suits 12-bit data",
+    )
+    add("--resize", type=_resize, metavar="WxH|SIDE", help="to this size, or to this short side")
+    add("--blur", type=_blur, metavar="SIZE[,SIGMA]", help="Gaussian blur; SIZE is odd")
+
+    add = parser.add_argument_group("outputs").add_argument
+    add("--preview", action="store_true", help="write each picture and its edges side by side")
+    add("--channels", type=int, choices=(1, 3), default=1, help="write gray (default) or RGB")
+    add("--points", type=_absolute, metavar="FILE.csv", help="also write sub-pixel points; a folder for many inputs")
+    add("--frames", action="store_true", help="write a video as numbered PNGs")
+    add("--codec", metavar="NAME", help="a video encoder such as libx264, at its usual lossy quality")
+    add("--overwrite", action="store_true", help="replace files in OUTPUT that this command did not write")
+    add("--report", type=_absolute, metavar="FILE.json", help="write counts, failures and timings")
+
+    add = parser.add_argument_group("where it runs").add_argument
+    add("--backend", metavar="NAME", help="auto (default), cuda, metal, vulkan or cpu")
+    add("--workers", type=_positive, metavar="N", help="processes that read and write (default: three for four cores)")
+    add("--ray", metavar="ADDRESS", help="run on a Ray cluster whose nodes all see INPUT and OUTPUT")
+    return parser
+
+
+def _destination(given: argparse.Namespace) -> Destination:
+    output = _absolute(given.output)
+    suffix = output.suffix.lower()
+    is_file = suffix in _MEDIA_SUFFIXES and not (output.is_dir() or given.output.endswith(("/", os.sep)))
+    has_many_inputs = len(given.inputs) > 1 or given.inputs[0].is_dir()
+    if is_file and has_many_inputs:
+        raise ValueError(f"{given.output} names one file, but a folder or several inputs need a folder as OUTPUT")
+    if is_file and suffix != ".png" and suffix not in formats.VIDEO_OUTPUTS:
+        raise ValueError(f"cannot write {suffix} files: use .png, or for video {', '.join(formats.VIDEO_OUTPUTS)}")
+    if is_file and given.frames:
+        raise ValueError("--frames needs a folder as OUTPUT")
+    if not is_file and output.exists() and not output.is_dir():
+        raise ValueError(f"OUTPUT {given.output} is not a folder, a .png file or a video")
+    if output.is_dir() and all(path.is_dir() and path.samefile(output) for path in given.inputs):
+        raise ValueError(f"OUTPUT is the input folder itself; use one inside it, such as {output / 'edges'}")
+    if has_many_inputs and given.points and given.points.suffix.lower() == ".csv":
+        raise ValueError("several inputs get a CSV file each, so --points needs a folder, which may be OUTPUT")
+    return Destination(output, is_file, given.points, given.frames, given.overwrite)
+
+
+def _settings(given: argparse.Namespace) -> Settings:
+    thresholds = {name: value for name in ("low", "high") if (value := getattr(given, name)) is not None}
+    if given.auto and thresholds:
+        raise ValueError("--auto chooses both thresholds, so it cannot go with --low or --high")
+    if given.value_range and not -math.inf < given.value_range[0] < given.value_range[1] < math.inf:
+        raise ValueError("--value-range needs two finite numbers, black below white")
+    if given.codec:
+        _check_codec(given.codec)
+    return Settings(
+        **thresholds,
+        auto=given.auto,
+        aperture=given.aperture,
+        l2=given.l2,
+        channels=given.channels,
+        value_range=given.value_range and tuple(given.value_range),
+        resize=given.resize,
+        blur=given.blur,
+        mask=given.mask,
+        mask_sha256=given.mask and _hash_mask(given.mask),
+        preview=given.preview,
+        codec=given.codec,
+    )
+
+
+def _check_codec(name: str) -> None:
+    if not video_support().is_encoder(name):
+        raise ValueError(f"--codec {name} is not a video encoder; try libx264, libx265 or libvpx-vp9")
+
+
+def _hash_mask(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return sha256(file)
+    except OSError as error:
+        raise ValueError(f"--mask {path}: {cause_of(error)}") from error
+
+
+def _absolute(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    path = Path(text)
+    # Links keep their own names, except where `..` must follow one to mean what the shell means.
+    return path.resolve() if ".." in path.parts else path.absolute()
+
+
+def _number(text: str) -> float:
+    try:
+        if not math.isnan(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+
+
+def _positive(text: str) -> int:
+    if not (text.strip().isdecimal() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _resize(text: str) -> int | tuple[int, int]:
+    width, by, height = text.lower().partition("x")
+    return (_positive(width), _positive(height)) if by else _positive(width)
+
+
+def _blur(text: str) -> tuple[int, float]:
+    size_text, _, sigma_text = text.partition(",")
+    size, sigma = _positive(size_text), _number(sigma_text or "0")
+    if size % 2 == 0 or not 0 <= sigma < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} needs an odd size, and a sigma of 0 or more, such as 5 or 5,1.4")
+    return size, sigma

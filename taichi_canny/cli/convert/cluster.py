@@ -1,0 +1,81 @@
+"""Spread files over a Ray cluster. Ray Data schedules the jobs, and repeats those of a worker that dies."""
+
+import logging
+import math
+import pickle
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import ray
+import ray.data
+
+from taichi_canny.cli.convert.conversion import Outcome, convert
+from taichi_canny.cli.convert.detection import Detector
+from taichi_canny.cli.convert.jobs import Job
+from taichi_canny.cli.convert.settings import Settings
+from taichi_canny.cli.errors import RunError
+
+_ACTORS_PER_GPU = 8  # decoding takes many times longer than Canny
+_JOBS_PER_TASK = 32
+_RETRIES = 5  # without a limit, a file that crashes its decoder would hold up the run for ever
+
+
+class _Converter:
+    """One actor, with one runtime. It reads and writes the files itself, so no pixels pass through Ray."""
+
+    def __init__(self, settings: Settings, backend: str | None, finds_points: bool) -> None:
+        detector = Detector(settings, backend, finds_points)
+        detector.start()
+        self._convert = partial(convert, settings=settings, detect=detector)
+
+    def __call__(self, rows: dict[str, np.ndarray]) -> dict[str, list[bytes]]:
+        jobs = [job for row in rows["jobs"] for job in pickle.loads(row)]
+        # Two at a time, so that the wait for shared storage overlaps with decoding.
+        with ThreadPoolExecutor(2) as threads:
+            return {"outcomes": [pickle.dumps(list(threads.map(self._convert, jobs)))]}
+
+
+def convert_on_cluster(
+    address: str, jobs: list[Job], settings: Settings, backend: str | None, actors: int | None
+) -> Iterator[Outcome]:
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError) as error:
+        raise RunError(f"cannot join the Ray cluster at {address}: {error}") from error
+    unfinished = {job.source: job for job in jobs}
+    try:
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        for row in _outcomes(jobs, settings, backend, actors).iter_rows():
+            for outcome in pickle.loads(row["outcomes"]):
+                unfinished.pop(outcome.source, None)
+                yield outcome
+    except ray.exceptions.RayError as error:
+        raise RunError(f"Ray gave up: {error}") from error
+    finally:
+        ray.shutdown()
+        # That kills the actors where they stand.
+        for job in unfinished.values():
+            job.clear_partials()
+
+
+def _outcomes(jobs: list[Job], settings: Settings, backend: str | None, actors: int | None) -> "ray.data.Dataset":
+    resources = ray.cluster_resources()
+    cores = max(1, int(resources.get("CPU", 0)))
+    gpus = 0 if backend == "cpu" else int(resources.get("GPU", 0))
+    actors = min(actors or gpus * _ACTORS_PER_GPU or cores, cores, len(jobs))
+    # Several tasks for each actor, so that they all finish at about the same time.
+    size = min(_JOBS_PER_TASK, math.ceil(len(jobs) / (4 * actors)))
+    tasks = [{"jobs": pickle.dumps(jobs[start : start + size])} for start in range(0, len(jobs), size)]
+    return ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
+        _Converter,
+        fn_constructor_args=(settings, backend, jobs[0].points is not None),
+        batch_size=1,
+        # The minimum lets the run go on when a node is lost.
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),
+        num_cpus=1,
+        num_gpus=1 / math.ceil(actors / gpus) if gpus else 0,
+        max_task_retries=_RETRIES,
+    )

@@ -1,0 +1,194 @@
+"""Convert one file: skip what is up to date, decode the rest, have its edges found, and write them."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from taichi_canny.cli.convert.detection import Detect, Detection
+from taichi_canny.cli.convert.discovery import is_video
+from taichi_canny.cli.convert.jobs import Job
+from taichi_canny.cli.convert.settings import RECORD_PREFIX, Settings
+from taichi_canny.cli.errors import FileError, RunError, cause_of
+from taichi_canny.cli.extras import video_support
+from taichi_canny.cli.files import png, points
+from taichi_canny.cli.files.outputs import atomically, clear_partial, refuse_if_present
+from taichi_canny.cli.files.pictures import Batch, PictureFile
+
+_BATCH_BYTES = 16 << 20
+_BATCH_FRAMES = 16
+
+# A picture, with whatever says where its edges go: a PNG's path, or a video frame's timing.
+Labelled = tuple[Any, Batch]
+
+
+@dataclass
+class Outcome:
+    source: Path
+    failure: str | None = None
+    ends_run: bool = False
+    written: int = 0  # pictures; none if all were up to date
+    blank: int = 0  # of those, the ones with no edge
+    sequence: Path | None = None  # the folder of numbered PNGs, if there is one
+    seconds: dict[str, float] = field(default_factory=lambda: {"read": 0.0, "wait": 0.0, "write": 0.0})
+
+
+def convert(job: Job, settings: Settings, detect: Detect) -> Outcome:
+    """Do one job. Whatever goes wrong is in the outcome, so that the other files can be finished."""
+    outcome = Outcome(job.source)
+    started = time.perf_counter()
+    try:
+        with job.source.open("rb") as source:
+            if not source.peek(1):
+                raise FileError("is empty")
+            _Conversion(job, settings, detect, settings.record(source), outcome).run(source)
+    except OSError as error:
+        outcome.failure = f"cannot be read: {cause_of(error)}"
+    except Exception as error:
+        outcome.failure, outcome.ends_run = cause_of(error), isinstance(error, RunError)
+    outcome.seconds["read"] = time.perf_counter() - started - sum(outcome.seconds.values())
+    return outcome
+
+
+@dataclass
+class _Conversion:
+    job: Job
+    settings: Settings
+    detect: Detect
+    record: str
+    outcome: Outcome
+    points_file: BinaryIO | None = None
+
+    def run(self, source: BinaryIO) -> None:
+        with ExitStack() as stack:
+            if path := self.job.points:
+                if not (self.job.overwrite or points.is_points_file(path)):
+                    refuse_if_present(path)
+                self.points_file = stack.enter_context(atomically(path))
+                self.points_file.write(points.HEADER)
+            if is_video(self.job.source):
+                self._from_video(stack.enter_context(video_support().VideoFile(source)))
+            else:
+                self._from_picture(PictureFile(source))
+
+    def _from_picture(self, picture: PictureFile) -> None:
+        job = self.job
+        readers = [partial(picture.read, page, self.settings.value_range) for page in picture.pages]
+        if len(readers) == 1:
+            self._write_pngs([(job.target, readers[0])])
+            if not job.is_named:
+                self._remove_pages_after(0)
+        else:
+            self._write_sequence(readers)
+            if not job.is_named:
+                _remove_if_ours(job.target)
+
+    def _from_video(self, video: Any) -> None:
+        target = self.job.target
+        read = partial(video.read, value_range=self.settings.value_range)
+        if not self.job.writes_video:
+            self._write_sequence(partial(read, frame) for frame in video.frames())
+        elif self._is_due(target, video_support().read_record(target), video_support().is_whole):
+            with (
+                atomically(target) as file,
+                video_support().VideoWriter(
+                    file, target.suffix.lower(), self.settings.codec, video, self.record
+                ) as writer,
+            ):
+                self._write(((frame, read(frame)) for frame in video.frames()), writer.write)
+
+    def _write_sequence(self, readers: Iterable[Callable[[], Batch]]) -> None:
+        self.outcome.sequence = self.job.sequence
+        count = self._write_pngs((self.job.numbered(number), read) for number, read in enumerate(readers, 1))
+        self._remove_pages_after(count)
+
+    def _write_pngs(self, pages: Iterable[tuple[Path, Callable[[], Batch]]]) -> int:
+        """Write the pages that are due, and return how many there are in all."""
+        count = 0
+
+        def due() -> Iterator[Labelled]:
+            nonlocal count
+            for target, read in pages:
+                count += 1
+                if self._is_due(target, png.read_record(target), png.is_whole):
+                    yield target, read()
+
+        def write(target: Path, pixels: np.ndarray) -> None:
+            encoded = png.encode(pixels, self.record)
+            with atomically(target) as file:
+                file.write(encoded)
+
+        self._write(due(), write)
+        return count
+
+    def _is_due(self, target: Path, found_record: str, is_whole: Callable[[Path], bool]) -> bool:
+        clear_partial(target)
+        may_replace = self.job.overwrite or (self.job.is_named and target == self.job.target)
+        if not (may_replace or found_record.startswith(RECORD_PREFIX)):
+            refuse_if_present(target)
+        # A CSV file has no room for a record, so points are always found afresh.
+        return found_record != self.record or not is_whole(target) or self.points_file is not None
+
+    def _write(self, pictures: Iterable[Labelled], write: Callable[[Any, np.ndarray], None]) -> None:
+        for labels, batch in _batches(pictures):
+            with self._timing("wait"):
+                detection = self.detect(batch)
+            with self._timing("write"):
+                if self.points_file and detection.points is not None:
+                    points.write_points(self.points_file, detection.points, self.outcome.written + 1)
+                for label, pixels in zip(labels, _render(batch, detection, self.settings), strict=True):
+                    write(label, pixels)
+            self.outcome.written += len(labels)
+            self.outcome.blank += sum(not edges.max() for edges in detection.edges)
+
+    def _remove_pages_after(self, count: int) -> None:
+        """Pages left from an earlier, longer version of the input would pass for part of this one."""
+        folder = self.job.sequence
+        if os.path.isdir(folder):
+            for path in folder.glob("*.png"):
+                if path.stem.isdecimal() and int(path.stem) > count:
+                    _remove_if_ours(path)
+            with suppress(OSError):
+                folder.rmdir()
+
+    @contextmanager
+    def _timing(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.outcome.seconds[stage] += time.perf_counter() - started
+
+
+def _batches(pictures: Iterable[Labelled]) -> Iterator[tuple[list[Any], Batch]]:
+    """Join runs of like pictures, as small frames would each pay for a trip to the device."""
+    for (shape, white, _), run in groupby(pictures, lambda item: _likeness(item[1])):
+        size = min(_BATCH_FRAMES, max(1, _BATCH_BYTES // int(np.prod(shape))))
+        while group := list(islice(run, size)):
+            parts = [batch.pixels for _, batch in group]
+            yield [label for label, _ in group], Batch(np.concatenate(parts) if parts[1:] else parts[0], white)
+
+
+def _likeness(batch: Batch) -> tuple[tuple[int, ...], int, np.dtype]:
+    return batch.pixels.shape, batch.white, batch.pixels.dtype
+
+
+def _render(batch: Batch, detection: Detection, settings: Settings) -> np.ndarray:
+    """The pictures to write: BHW edges, or BHW3."""
+    if settings.channels == 1 and not settings.preview:
+        return detection.edges
+    edges = np.repeat(detection.edges[..., None], 3, axis=-1)
+    if not settings.preview:
+        return edges
+    seen = batch.eight_bit() if detection.filtered is None else detection.filtered
+    return np.concatenate([np.broadcast_to(seen, edges.shape), edges], axis=2)
+
+
+def _remove_if_ours(path: Path) -> None:
+    if png.read_record(path).startswith(RECORD_PREFIX):
+        path.unlink()

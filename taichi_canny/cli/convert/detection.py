@@ -1,0 +1,101 @@
+"""The device's share of the work: resize, blur, then Canny. One process does it for all the workers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import taichi_canny as tc
+from taichi_canny.cli.convert.settings import Settings
+from taichi_canny.cli.errors import FileError, RunError
+from taichi_canny.cli.files.mask import read_mask
+from taichi_canny.cli.files.pictures import Batch, check_size
+
+_LAYOUT = "BHWC"
+
+
+@dataclass(frozen=True)
+class Detection:
+    edges: np.ndarray  # BHW, 0 or 255
+    filtered: np.ndarray | None = None  # what Canny saw, for a preview, if it is not the batch itself
+    points: np.ndarray | None = None  # a row each: index in the batch, x, y, normal x, normal y, magnitude
+
+
+Detect = Callable[[Batch], Detection]
+
+
+class Detector:
+    def __init__(self, settings: Settings, backend: str | None, finds_points: bool) -> None:
+        self._settings = settings
+        self._backend = backend
+        self._finds_points = finds_points
+        self._mask = read_mask(settings.mask) if settings.mask else None
+
+    def start(self) -> str:
+        """Start the device, and describe it."""
+        try:
+            if self._backend:
+                tc.init(self._backend)
+            device = tc.device()
+        except (ImportError, RuntimeError, ValueError) as error:
+            raise RunError(str(error)) from error
+        return f"{device.name} ({device.backend})"
+
+    def __call__(self, batch: Batch) -> Detection:
+        settings = self._settings
+        is_filtered = bool(settings.resize or settings.blur)
+        image: Any = self._filter(batch.eight_bit()) if is_filtered else batch.pixels
+        if is_filtered and (settings.preview or self._finds_points):
+            image = image.numpy()
+
+        options: dict[str, Any] = {"aperture": settings.aperture, "l2": settings.l2, "layout": _LAYOUT}
+        if settings.auto:
+            low, high = tc.auto_thresholds(image, settings.auto, **options)
+        else:
+            white = 255 if is_filtered else batch.white
+            low, high = (level if white == 255 else level * white / 255 for level in (settings.low, settings.high))
+        if self._mask is not None:
+            options["mask"] = _fit_mask(self._mask, _size(batch.pixels), _size(image))
+
+        edges = tc.canny(image, low, high, **options)
+        return Detection(
+            edges if isinstance(edges, np.ndarray) else edges.numpy(),
+            image if is_filtered and settings.preview else None,
+            _point_table(tc.edge_points(image, low, high, **options)) if self._finds_points else None,
+        )
+
+    def _filter(self, pixels: np.ndarray) -> Any:
+        width, height = _size(pixels)
+        size = _resized(width, height, self._settings.resize)
+        check_size(*size)
+        image = tc.upload(pixels, layout=_LAYOUT)
+        if size != (width, height):
+            image = tc.resize(image, size, "area" if size[0] * size[1] < width * height else "lanczos")
+        if self._settings.blur:
+            image = tc.gaussian_blur(image, *self._settings.blur)
+        return image
+
+
+def _size(image: Any) -> tuple[int, int]:
+    return image.shape[2], image.shape[1]
+
+
+def _resized(width: int, height: int, resize: int | tuple[int, int] | None) -> tuple[int, int]:
+    if not isinstance(resize, int):
+        return resize or (width, height)
+    short = min(width, height)
+    return (2 * width * resize + short) // (2 * short), (2 * height * resize + short) // (2 * short)
+
+
+def _fit_mask(mask: np.ndarray, original: tuple[int, int], final: tuple[int, int]) -> np.ndarray:
+    size = mask.shape[1], mask.shape[0]
+    if size == final:
+        return mask
+    if size != original:
+        raise FileError("is {}x{}, but the mask is {}x{}".format(*original, *size))
+    return tc.resize(mask.view(np.uint8), final, "nearest").astype(bool)
+
+
+def _point_table(points: Any) -> np.ndarray:
+    return np.column_stack([points.image_index, points.xy, points.normal, points.magnitude])

@@ -1,0 +1,129 @@
+"""Decide where each input's results go, so that none lands on an input or on another result."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from taichi_canny.cli.convert.discovery import Identity, Inputs, identity, is_video
+from taichi_canny.cli.errors import RunError
+from taichi_canny.cli.files import formats
+from taichi_canny.cli.files.outputs import clear_partial
+
+_OUTPUT_SUFFIXES = (".png", ".mkv", ".csv", ".pages", ".frames")
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    target: Path  # a video, or the PNG of a source with one page
+    points: Path | None = None
+    is_named: bool = False  # the user gave `target` itself, not its folder
+    overwrite: bool = False  # files that this command did not write may be replaced
+
+    @property
+    def writes_video(self) -> bool:
+        return self.target.suffix.lower() in formats.VIDEO_OUTPUTS
+
+    @property
+    def sequence(self) -> Path:
+        """The folder for numbered PNGs, if the source has several pages or frames."""
+        return self.target.with_suffix(".frames" if is_video(self.source) else ".pages")
+
+    def numbered(self, number: int) -> Path:
+        return self.sequence / f"{number:06}.png"
+
+    def clear_partials(self) -> None:
+        """Tidy up after a process that was killed in the middle of this job."""
+        for path in filter(None, (self.target, self.points)):
+            clear_partial(path)
+
+
+@dataclass(frozen=True)
+class Destination:
+    output: Path
+    is_file: bool
+    points: Path | None = None  # a CSV file, or a folder of them
+    frames: bool = False
+    overwrite: bool = False
+
+
+def plan(inputs: Inputs, destination: Destination) -> tuple[list[Job], dict[Path, str]]:
+    """Return the jobs, and the reason for each input that cannot have one."""
+    bases, refused = _base_names(inputs)
+    jobs = []
+    for source, base in bases.items():
+        job = _job(source, base, destination)
+        if harm := _harm_to_inputs(job, inputs.read_only, destination.output):
+            refused[source] = harm
+        else:
+            jobs.append(job)
+    return jobs, refused
+
+
+def _job(source: Path, base: Path, destination: Destination) -> Job:
+    points = destination.points
+    if points and points.suffix.lower() != ".csv":
+        points = points / f"{base}.csv"
+    if not destination.is_file:
+        suffix = ".mkv" if is_video(source) and not destination.frames else ".png"
+        return Job(source, destination.output / f"{base}{suffix}", points, overwrite=destination.overwrite)
+
+    job = Job(source, destination.output, points, is_named=True, overwrite=destination.overwrite)
+    if is_video(source) and not job.writes_video:
+        raise RunError(f"{source.name} is a video: give OUTPUT a video's suffix, or give a folder and --frames")
+    if job.writes_video and not is_video(source):
+        raise RunError(f"{source.name} is a picture: OUTPUT must be a .png file or a folder")
+    return job
+
+
+def _base_names(inputs: Inputs) -> tuple[dict[Path, Path], dict[Path, str]]:
+    """Each input's path under OUTPUT, less the new suffix: `a`, or `a.jpg` if `a` is contested."""
+    full = {source: source.relative_to(inputs.root) for source in inputs.files}
+    folders = {
+        _folded(folder) for parent in {path.parent for path in full.values()} for folder in (parent / "_").parents
+    }
+
+    def meets_a_folder(base: Path) -> bool:
+        return any(_folded(base) + suffix in folders for suffix in _OUTPUT_SUFFIXES)
+
+    bases = {source: path.with_suffix("") for source, path in full.items()}
+    # Keeping a suffix can start a new contest: a.jpg against the stem of a.jpg.webp.
+    while True:
+        claims = defaultdict(list)
+        for source, base in bases.items():
+            claims[_folded(base)].append(source)
+        contested = [
+            source
+            for rivals in claims.values()
+            for source in rivals
+            if (len(rivals) > 1 or meets_a_folder(bases[source])) and bases[source] != full[source]
+        ]
+        if not contested:
+            break
+        bases.update({source: full[source] for source in contested})
+
+    refused = {
+        source: "its output would have the name of a folder beside it; rename one of them"
+        for source, base in bases.items()
+        if meets_a_folder(base)
+    }
+    return {source: base for source, base in bases.items() if source not in refused}, refused
+
+
+def _folded(path: Path) -> str:
+    # A.png and a.png are one file on most disks outside Linux.
+    return str(path).casefold()
+
+
+def _harm_to_inputs(job: Job, read_only: set[Identity | None], output: Path) -> str | None:
+    written = [job.target, *([job.points] if job.points else [])]
+    if os.path.isdir(job.sequence):  # Path.is_dir raises if the name has grown too long
+        written += job.sequence.glob("*.png")
+    for path in written:
+        if identity(path) in read_only:
+            return f"its output {path} is one of the inputs, which are never overwritten; choose another OUTPUT"
+    # Only a link, or an input folder inside OUTPUT, can lead here.
+    if not job.is_named and job.target.parent != output and identity(job.target.parent) in read_only:
+        return f"its output would land in the input folder {job.target.parent}; choose another OUTPUT"
+    return None

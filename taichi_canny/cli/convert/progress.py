@@ -1,0 +1,122 @@
+"""Tell the user how a run is going and how it went."""
+
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from taichi_canny.bench.table import plain
+from taichi_canny.cli.convert.conversion import Outcome
+from taichi_canny.cli.convert.detection import Detect, Detection
+from taichi_canny.cli.files.outputs import atomically
+from taichi_canny.cli.files.pictures import Batch
+
+_REPORT_VERSION = 1
+
+
+class Report:
+    def __init__(self) -> None:
+        self.device: str | None = None
+        self.converted = self.up_to_date = self.skipped = self.pictures = self.blank = 0
+        self.failures: dict[Path, str] = {}
+        self._sequence: Path | None = None
+        self._started = time.perf_counter()
+        self._seconds: Counter[str] = Counter()
+        self._worker_seconds: Counter[str] = Counter()
+        self._detected = 0
+        # File names are text: brackets and colons in them are not markup.
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._progress = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("files {task.description}"),
+            TimeRemainingColumn(),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._progress.add_task("")
+
+    def say(self, message: str) -> None:
+        self._console.print(message)
+
+    @contextmanager
+    def progress(self, files: int) -> Iterator[None]:
+        self._progress.update(self._task, total=files)
+        with self._progress:
+            yield
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._seconds.update({stage: time.perf_counter() - started})
+
+    def watching(self, detect: Detect) -> Detect:
+        """Time `detect`, and count its pictures, which shows progress within a long video."""
+
+        def watched(batch: Batch) -> Detection:
+            with self.timing("detect" if self._detected else "first_detect"):
+                detection = detect(batch)
+            self._detected += len(batch.pixels)
+            self._progress.update(self._task, description=f"({self._detected:,} pictures)")
+            return detection
+
+        return watched
+
+    def add(self, outcome: Outcome) -> None:
+        if outcome.failure:
+            self.fail(outcome.source, outcome.failure)
+        elif outcome.written:
+            self.converted += 1
+        else:
+            self.up_to_date += 1
+        self.pictures += outcome.written
+        self.blank += outcome.blank
+        self._sequence = outcome.sequence
+        self._worker_seconds.update(outcome.seconds)
+        self._progress.advance(self._task)
+
+    def fail(self, source: Path, cause: str) -> None:
+        self.failures[source] = cause
+        self.say(plain(f"{_short(source)}: {cause}"))
+
+    def summarise(self) -> None:
+        counts = {"up to date": self.up_to_date, "skipped": self.skipped, "failed": len(self.failures)}
+        parts = [f"{self.converted:,} converted", *(f"{count:,} {name}" for name, count in counts.items() if count)]
+        device = f" on {self.device}" if self.device else ""
+        self.say(f"{', '.join(parts)} in {time.perf_counter() - self._started:.1f} s{device}")
+        if self.blank:
+            self.say(
+                f"No edges in {self.blank:,} of {self.pictures:,} pictures. If that is wrong, lower --low and --high, "
+                "try --auto, or give a dim 16-bit file its --value-range."
+            )
+        if self._sequence and self.converted + self.up_to_date == 1 and not self.failures:
+            self.say(plain(f"Its pictures are in {_short(self._sequence)}"))
+
+    def save(self, path: Path) -> None:
+        contents = {
+            "version": _REPORT_VERSION,
+            "device": self.device,
+            "converted": self.converted,
+            "up_to_date": self.up_to_date,
+            "skipped": self.skipped,
+            "pictures_written": self.pictures,
+            "pictures_without_edges": self.blank,
+            "failures": [{"file": str(source), "cause": cause} for source, cause in sorted(self.failures.items())],
+            "seconds": {"total": time.perf_counter() - self._started, **self._seconds},
+            "worker_seconds": self._worker_seconds,
+        }
+        with atomically(path) as file:
+            file.write(json.dumps(contents, indent=2).encode() + b"\n")
+
+
+def _short(path: Path) -> str:
+    return str(path).removeprefix(os.getcwd() + os.sep)

@@ -1,0 +1,153 @@
+"""Spread files over this machine's cores: workers decode and encode, and this process runs the device for all.
+
+They are processes, not threads, because Pillow's copies and Taichi's launches hold the GIL, and so that a decoder's
+crash costs one file. Each holds one batch at a time, which bounds memory.
+"""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.heap import Arena
+from typing import Any
+
+from taichi_canny.cli.convert.channel import MAILBOX_BYTES, Channel
+from taichi_canny.cli.convert.conversion import Outcome, convert
+from taichi_canny.cli.convert.detection import Detect, Detection
+from taichi_canny.cli.convert.jobs import Job
+from taichi_canny.cli.convert.settings import Settings
+from taichi_canny.cli.errors import FileError, cause_of
+from taichi_canny.cli.files.pictures import Batch
+
+_SECONDS_TO_FINISH = 10
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@dataclass
+class _Worker:
+    seat: int
+    process: Any
+    channel: Channel
+    job: Job
+
+
+class Pool:
+    """Workers that begin on `jobs` at once, so that they load and decode while the device starts."""
+
+    def __init__(self, jobs: list[Job], settings: Settings, size: int) -> None:
+        self._waiting = iter(jobs)
+        self._settings = settings
+        self._size = min(size, len(jobs))
+        self._busy: dict[Any, _Worker] = {}
+        self._started: list[_Worker] = []
+        # Unlike SharedMemory, an Arena has no name to leak after a kill, and avoids a /dev/shm that is too small.
+        self._arena = Arena(self._size * 2 * MAILBOX_BYTES)
+
+    def __enter__(self) -> "Pool":
+        # NumPy would start a BLAS thread per core in every worker.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        with _stop_signals_ignored():
+            for seat in range(self._size):
+                self._start_worker(seat)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # A worker takes a closed pipe as the sign to remove its partial file and leave.
+        for worker in self._started:
+            worker.channel.connection.close()
+        for worker in self._started:
+            worker.process.join(_SECONDS_TO_FINISH)
+            worker.process.kill()
+
+    def serve(self, detect: Detect) -> Iterator[Outcome]:
+        """Answer the workers until every job has an outcome."""
+        while self._busy:
+            for connection in wait(list(self._busy)):
+                worker = self._busy[connection]
+                try:
+                    message = worker.channel.receive()
+                except (EOFError, OSError):
+                    yield self._replace(worker)
+                    continue
+                if isinstance(message, Batch):
+                    _tell(worker, _answer(detect, message))
+                    continue
+                if job := next(self._waiting, None):
+                    worker.job = job
+                    _tell(worker, job)
+                else:
+                    self._busy.pop(connection).channel.connection.close()
+                yield message
+
+    def _start_worker(self, seat: int) -> None:
+        if (job := next(self._waiting, None)) is None:
+            return
+        # Spawned, because a child forked after Taichi has started hangs.
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_work, args=(theirs, self._arena, seat, job, self._settings))
+        process.start()
+        theirs.close()
+        requests, replies = _mailboxes(self._arena, seat)
+        self._busy[ours] = _Worker(seat, process, Channel(ours, replies, requests), job)
+        self._started.append(self._busy[ours])
+
+    def _replace(self, dead: _Worker) -> Outcome:
+        self._busy.pop(dead.channel.connection).channel.connection.close()
+        dead.process.join()
+        dead.job.clear_partials()
+        with _stop_signals_ignored():
+            self._start_worker(dead.seat)
+        return Outcome(
+            dead.job.source,
+            f"the process reading it died with status {dead.process.exitcode}; if memory ran out, pass fewer --workers",
+        )
+
+
+def _answer(detect: Detect, batch: Batch) -> Detection | FileError:
+    try:
+        return detect(batch)
+    except Exception as error:
+        return FileError(cause_of(error))
+
+
+def _tell(worker: _Worker, message: object) -> None:
+    with suppress(OSError):  # a dead worker is noticed at the next read
+        worker.channel.send(message)
+
+
+def _mailboxes(arena: Arena, seat: int) -> tuple[memoryview, memoryview]:
+    both = memoryview(arena.buffer)[seat * 2 * MAILBOX_BYTES :]
+    return both[:MAILBOX_BYTES], both[MAILBOX_BYTES : 2 * MAILBOX_BYTES]
+
+
+@contextmanager
+def _stop_signals_ignored() -> Iterator[None]:
+    """Workers inherit this, so that Ctrl-C reaches only the parent, even while they are still importing."""
+    previous = {number: signal.signal(number, signal.SIG_IGN) for number in _STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _work(connection: Connection, arena: Arena, seat: int, job: Job, settings: Settings) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows does not pass that on
+    channel = Channel(connection, *_mailboxes(arena, seat))
+
+    def ask(message: object) -> Any:
+        try:
+            channel.send(message)
+            reply = channel.receive()
+        except (EOFError, OSError):
+            raise SystemExit from None  # the parent has finished, or was killed
+        if isinstance(reply, FileError):
+            raise reply
+        return reply
+
+    while True:
+        job = ask(convert(job, settings, ask))

@@ -1,0 +1,1 @@
+"""Histograms of levels and magnitudes, and the thresholds chosen from them."""

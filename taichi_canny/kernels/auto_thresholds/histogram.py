@@ -1,0 +1,247 @@
+"""Counting levels: into many copies of each frame's histogram, which follow the records, and then into one.
+
+Samples come in units of eight words. There are three ways to count them:
+"sliced", on a GPU, counts 32 samples at once in registers, since an atomic for each would take longer than Canny.
+"private", on the CPU, gives each reader copies of its own. "shared", for 16 bits on a GPU, uses atomics.
+"""
+
+from typing import Any
+
+import taichi as ti
+
+from taichi_canny.kernels.auto_thresholds.magnitudes import BINS, frame_words, pack_bins, peak_of, read_magnitudes
+from taichi_canny.kernels.canny.lanes import truth
+from taichi_canny.kernels.common.memory import Static, ceil_divide, divide, frame_start, locate, read_words, share
+from taichi_canny.runtime.compiler.records import Record
+
+# Per frame: its units, the readers that share them, and the copies that those fill. And the bytes in a row.
+Count: Any = Record(units=ti.i32, readers=ti.i32, copies=ti.i32, row_bytes=ti.i32)
+
+UNIT_ROWS = 8
+STACKED_UNITS = 2  # above each other, so that a warp's patch is squarer, and so has fewer levels
+SLICED_LEVELS = 64  # that one thread counts
+MAX_SLICED_UNITS = 2047  # for one reader, whose counts have 16 bits
+MAX_WORDS_AHEAD = 16  # more would not fit in registers beside the counts
+NEIGHBOURS = 32  # threads that run in step
+BUNDLE = 8  # sliced copies that lie interleaved, so that their readers' stores fill 32-byte sectors
+COPIES_PER_ITEM = 128  # many, because the atomics that end each item queue at a few cache lines
+
+
+@ti.func
+def read_levels(src: Static, src_at: Static, size: Static, count: Static, start, unit):
+    """A word from each of eight rows, with zeros outside the image."""
+    stack, place = divide(unit, STACKED_UNITS)
+    plane, band, column = locate(stack, ceil_divide(size.height, STACKED_UNITS * UNIT_ROWS), (count.row_bytes + 3) >> 2)
+    top, pitch, words = UNIT_ROWS * (STACKED_UNITS * band + place), src_at.row, ti.Vector.zero(ti.u32, UNIT_ROWS)
+    first = start + plane * src_at.plane + top * pitch
+    beyond = ti.max(4 * column + 4 - count.row_bytes, 0)
+    if ((first | pitch) & 3) | beyond == 0 and top + UNIT_ROWS <= size.height:
+        words = ti.Vector([src[(first >> 2) + column + k * (pitch >> 2)] for k in ti.static(range(UNIT_ROWS))])
+    else:
+        for k in ti.static(range(UNIT_ROWS)):
+            row = first + ti.min(k, size.height - 1 - top) * pitch
+            words[k] = read_words(src, row, count.row_bytes, 4 * column, 1)[0] & truth(top + k < size.height)
+        words &= ti.u32(0xFFFFFFFF) >> ti.u32(8 * beyond)
+    return words
+
+
+@ti.func
+def open_frame(source: Static, state: Static, size: Static, frame, maths: Static, census: Static):
+    """Where a frame starts, and any peak. `source` is the image's words, its `Rows`, and the stored magnitudes."""
+    if ti.static(census.levels == BINS):
+        return frame * frame_words(size, maths), peak_of(state, frame, maths, census)
+    else:
+        return frame_start(source[1], size, frame), 0
+
+
+@ti.func
+def fetch_unit(source: Static, size: Static, count: Static, start, unit, maths: Static, census: Static):
+    src, src_at, stored = ti.static(source)
+    if ti.static(census.levels == BINS):
+        return read_magnitudes(stored, size, start, unit, maths)
+    else:
+        return read_levels(src, src_at, size, count, start, unit)
+
+
+@ti.func
+def levels_of(fetched, peak, maths: Static, census: Static):
+    if ti.static(census.levels == BINS):
+        return pack_bins(fetched, peak, maths)
+    else:
+        return fetched
+
+
+@ti.func
+def clear(state: Static, first, count, worker, grid: Static):
+    index, stop, step = share(worker, count, grid)
+    while index < stop:
+        state[first + index] = ti.u32(0)
+        index += step
+
+
+@ti.func
+def clear_histograms(state: Static, size: Static, worker, census: Static, grid: Static):
+    index, stop, step = share(worker, size.frames * census.levels, grid)
+    while index < stop:
+        frame, level = divide(index, census.levels)
+        state[frame * census.words + level] = ti.u32(0)
+        index += step
+
+
+@ti.func
+def bit_planes(words, zero):
+    """Transpose 32 bytes, so that word k has bit k of each.
+
+    `zero` hides the masks from the compiler, which would split each blend into two instructions with a constant each.
+    """
+    for distance, mask in ti.static(((4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555))):
+        for k in ti.static([k for k in range(8) if not k & distance]):
+            a, b = words[k], words[k + distance]
+            up, down = b << distance, a >> distance
+            words[k], words[k + distance] = up ^ ((up ^ a) & (mask + zero)), b ^ ((b ^ down) & (mask + zero))
+    return words
+
+
+@ti.func
+def decode(low, high):
+    """Which samples have each of the four values of two bits."""
+    return ti.Vector([~high & ~low, ~high & low, high & ~low, high & low])
+
+
+@ti.func
+def sliced_pass(
+    source: Static, state: Static, size: Static, count: Static, maths: Static, census: Static, grid: Static
+):
+    """A thread counts four runs of 16 levels, with k and k + 8 in a word. A run that a warp does not meet is free.
+
+    With 256 levels, four warps share each reader's work. They take the runs in turn, so similar levels spread evenly.
+    """
+    ways = ti.static(census.levels // SLICED_LEVELS)
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        clear_histograms(state, size, worker, census, grid)
+        copies = size.frames * count.copies
+        item, stop, step = share(worker, ceil_divide(copies, NEIGHBOURS) * NEIGHBOURS * ways, grid)
+        while item < stop:
+            warp, lane = divide(item, NEIGHBOURS)
+            group, way = divide(warp, ways)
+            copy = group * NEIGHBOURS + lane
+            if copy < copies:
+                frame, unit = divide(copy, count.copies)
+                counts = [ti.Vector.zero(ti.u32, 8) for _ in ti.static(range(4))]
+                start, peak = open_frame(source, state, size, frame, maths, census)
+                fetched = fetch_unit(source, size, count, start, ti.min(unit, count.units - 1), maths, census)
+                while unit < count.units:
+                    if ti.static(fetched.n > MAX_WORDS_AHEAD):
+                        fetched = fetch_unit(source, size, count, start, unit, maths, census)
+                    bits = bit_planes(levels_of(fetched, peak, maths, census), ti.u32(count.units >> 31))
+                    unit += count.copies
+                    if ti.static(fetched.n <= MAX_WORDS_AHEAD):  # the next unit loads while this one is counted
+                        if unit < count.units:
+                            fetched = fetch_unit(source, size, count, start, unit, maths, census)
+                    ones, fours, runs = decode(bits[0], bits[1]), decode(bits[2], bits[3]), decode(bits[4], bits[5])
+                    if ti.static(ways == 4):
+                        ours = (bits[4] ^ truth((way & 1) == 0)) & (bits[5] ^ truth(way < 2))
+                        runs = decode(bits[6], bits[7]) & ours
+                    lower = ti.Vector([fours[k // 4] & ones[k % 4] for k in ti.static(range(8))])
+                    upper = ti.Vector([fours[k // 4] & ones[k % 4] for k in ti.static(range(8, 16))])
+                    for run in ti.static(range(4)):
+                        if runs[run]:
+                            counts[run] += ti.math.popcnt(lower & runs[run]) + (ti.math.popcnt(upper & runs[run]) << 16)
+                bundle, place = divide(copy, BUNDLE)
+                first = size.frames * census.words + (bundle * (census.levels // 2) + 8 * way) * BUNDLE + place
+                for run, k in ti.static(ti.ndrange(4, 8)):
+                    state[first + (8 * run * ways + k) * BUNDLE] = counts[run][k]
+            item += step
+
+
+@ti.func
+def private_pass(
+    source: Static, state: Static, size: Static, count: Static, maths: Static, census: Static, grid: Static
+):
+    """A reader with four copies gives one to each byte of a word, so that equal samples do not wait for each other."""
+    bits = ti.static(16 if census.levels > 256 else 8)
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        clear_histograms(state, size, worker, census, grid)
+        item, stop, step = share(worker, size.frames * count.readers, grid)
+        while item < stop:
+            frame, reader = divide(item, count.readers)
+            own, each = ceil_divide(count.copies, count.readers), ceil_divide(count.units, count.readers)
+            first = size.frames * census.words + item * own * census.levels
+            apart = ti.select(own == 4, census.levels, 0)
+            for index in range(first, first + own * census.levels):
+                state[index] = ti.u32(0)
+            start, peak = open_frame(source, state, size, frame, maths, census)
+            for unit in range(reader * each, ti.min((reader + 1) * each, count.units)):
+                words = levels_of(fetch_unit(source, size, count, start, unit, maths, census), peak, maths, census)
+                for k, place in ti.static(ti.ndrange(8, 32 // bits)):
+                    at = first + place * apart + ti.i32((words[k] >> (bits * place)) & (2**bits - 1))
+                    state[at] = state[at] + 1  # `+=` would be an atomic
+            item += step
+
+
+@ti.func
+def clear_pass(state: Static, size: Static, count: Static, census: Static, grid: Static):
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        clear_histograms(state, size, worker, census, grid)
+        clear(state, size.frames * census.words, size.frames * count.copies * census.levels, worker, grid)
+
+
+@ti.func
+def shared_pass(src: Static, src_at: Static, state: Static, size: Static, count: Static, census: Static, grid: Static):
+    """A run of equal samples is one atomic, so that a flat image does not queue at one address."""
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        item, stop, step = share(worker, size.frames * count.readers, grid)
+        while item < stop:
+            frame, unit = divide(item, count.readers)
+            first = size.frames * census.words + (frame * count.copies + divide(unit, count.copies)[1]) * census.levels
+            start, level, run = frame_start(src_at, size, frame), 0, ti.u32(0)
+            while unit < count.units:
+                words = read_levels(src, src_at, size, count, start, unit)
+                for k, place in ti.static(ti.ndrange(8, 2)):
+                    sample = ti.i32((words[k] >> (16 * place)) & 0xFFFF)
+                    if sample != level:
+                        if level:
+                            ti.atomic_add(state[first + level], run)
+                        level, run = sample, ti.u32(0)
+                    run += 1
+                unit += count.readers
+            if level:
+                ti.atomic_add(state[first + level], run)
+            item += step
+
+
+@ti.func
+def merge_pass(state: Static, size: Static, count: Static, way: Static, census: Static, grid: Static):
+    """Add up the copies. Neighbouring threads take neighbouring words, so that their atomics travel together."""
+    packed, bundle = ti.static((2, BUNDLE) if way == "sliced" else (1, 1))
+    words, at_once = ti.static(census.levels // packed, 1 if way == "private" else 32 // bundle)
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        slices, bundles = ceil_divide(count.copies, COPIES_PER_ITEM), ceil_divide(count.copies, bundle)
+        item, stop, step = share(worker, size.frames * slices * words, grid)
+        while item < stop:
+            frame, index, word = locate(item, slices, words)
+            first = size.frames * census.words + (frame * bundles * words + word) * bundle
+            stagger = (word * bundle >> 5) & (bundle - 1)  # so that a warp's loads fall in different cache banks
+            totals = ti.Vector.zero(ti.u32, 2)
+            while index < bundles:
+                for _ in ti.static(range(at_once)):  # so that the loads overlap
+                    at = first + ti.min(index, bundles - 1) * words * bundle
+                    counts = ti.Vector([state[at + (k ^ stagger)] for k in ti.static(range(bundle))])
+                    totals += ti.Vector([counts.sum(), (counts >> 16).sum()]) & truth(index < bundles)
+                    index += slices
+            lower = word
+            if ti.static(packed == 2):
+                totals[0], lower = totals[0] - (totals[1] << 16), word + (word & -8)
+            for k in ti.static(range(packed)):
+                level = lower + 8 * k
+                if level != 0 and totals[k] != 0:
+                    if slices == 1:
+                        state[frame * census.words + level] = totals[k]
+                    else:
+                        ti.atomic_add(state[frame * census.words + level], totals[k])
+            item += step

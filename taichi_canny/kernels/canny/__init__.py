@@ -1,0 +1,1 @@
+"""Canny's passes, and the two schedules that launch them."""

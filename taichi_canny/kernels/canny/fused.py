@@ -1,0 +1,81 @@
+"""The fused schedule: from pixels to bit tiles in one pass, then union and output."""
+
+import taichi as ti
+
+from taichi_canny.kernels.canny.forest import count_tiles, plant, union_pass
+from taichi_canny.kernels.canny.gradient import strongest
+from taichi_canny.kernels.canny.lanes import truth
+from taichi_canny.kernels.canny.output import output_pass
+from taichi_canny.kernels.canny.sliding import next_slopes, open_strip
+from taichi_canny.kernels.canny.suppression import Thresholds, empty_window, frame_thresholds, suppress_row
+from taichi_canny.kernels.canny.tiles import read_tile
+from taichi_canny.kernels.common.memory import (
+    Pairs,
+    Rows,
+    Size,
+    Static,
+    Words,
+    ceil_divide,
+    locate,
+    nonzero_bytes,
+    share,
+)
+
+
+@ti.kernel
+def canny(
+    src: Words,
+    src_at: Rows,
+    dst: Words,
+    dst_words: Words,
+    dst_pairs: Pairs,
+    dst_at: Rows,
+    stores: ti.i32,
+    state: Words,
+    size: Size,  # its band is a multiple of 4
+    thresholds: Thresholds,
+    table: Words,
+    mask: Words,
+    mask_at: Rows,
+    samples: Static,
+    maths: Static,
+    per_frame: Static,
+    masked: Static,
+    grid: Static,
+    passes: Static,
+):
+    if ti.static("classify" in passes):
+        # Each thread slides down a strip one tile wide, with its rows in registers, and plants a tile every four rows.
+        margin = ti.static(maths.aperture // 2 + 1)
+        ti.loop_config(block_dim=grid.heavy.block)
+        for worker in range(grid.heavy.workers):
+            down, across, tiles = count_tiles(size)
+            height, band = size.height, size.band
+            bands = ceil_divide(height, band)
+            item, stop, step = share(worker, size.frames * bands * across, grid.heavy)
+            while item < stop:
+                frame, band_index, column = locate(item, bands, across)
+                top, x = band_index * band, 8 * column
+                low, high = frame_thresholds(thresholds, table, frame, per_frame, maths)
+                strip, inside = open_strip(src, src_at, size, frame, top, x, margin, samples, maths)
+                window = empty_window(maths)
+                candidates, strong = ti.u32(0), ti.u32(0)
+                # Row y + margin gives the gradient of row y + 1, which decides row y.
+                for y in range(top - 2 * margin, ti.min(top + band, 4 * down)):
+                    slopes = next_slopes(strip, src, src_at, size, y, margin, samples, maths)
+                    if y >= top - 2:
+                        gradient = strongest(slopes, maths)
+                        counted = inside & truth(ti.u32(y + 1) < ti.u32(height))
+                        peaks, above_high = suppress_row(window, gradient, counted, y >= top, low, high, maths, False)
+                        candidates, strong = (candidates >> 8) | (peaks << 24), (strong >> 8) | (above_high << 24)
+                        if y >= top and y & 3 == 3:
+                            if ti.static(masked):
+                                if candidates:
+                                    candidates &= nonzero_bytes(read_tile(mask, mask_at, size, frame, y - 3, x))
+                            tile = (frame * down + (y >> 2)) * across + column
+                            plant(state, tile, tiles, candidates, strong & candidates)
+                item += step
+    if ti.static("union" in passes):
+        union_pass(state, size, grid)
+    if ti.static("output" in passes):
+        output_pass(state, (dst, dst_words, dst_pairs), dst_at, stores, size, False, grid)

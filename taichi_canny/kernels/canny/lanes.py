@@ -1,0 +1,142 @@
+"""Exact arithmetic on vectors of words, at the width that a gradient needs.
+
+Where gradients stay under 2^14, a word holds two pixels in 16-bit lanes, which halves the work. Otherwise it holds
+one. A magnitude that can pass a lane's top bit takes two words. So it is a list of vectors, low word first.
+A truth value lives in the top bit of its lane; with two lanes the other bits are arbitrary.
+"""
+
+from typing import NamedTuple
+
+import taichi as ti
+
+from taichi_canny.kernels.common.memory import Static
+
+TOP_BITS = 0x80008000
+
+
+class Arithmetic(NamedTuple):
+    """The compile-time choices that shape Canny's maths."""
+
+    aperture: int
+    l2: bool
+    wide: bool = False  # gradients are int32, not int16
+    lanes: int = 1
+    span: int = 8  # columns that a thread decides in each lane
+
+    @property
+    def words(self) -> int:
+        """Words in a magnitude."""
+        return 2 if self.l2 and (self.wide or self.lanes == 2) else 1
+
+    @property
+    def strip(self) -> int:
+        """Columns that a thread decides."""
+        return self.lanes * self.span
+
+
+@ti.func
+def truth(condition):
+    return ti.select(condition, ti.u32(0xFFFFFFFF), ti.u32(0))
+
+
+@ti.func
+def blend(mask, chosen, other):
+    return (chosen & mask) | (other & ~mask)
+
+
+@ti.func
+def fill_lanes(truths, maths: Static):
+    """Truth values as lanes of all ones or all zeros."""
+    if ti.static(maths.lanes == 2):
+        return ((truths >> 15) & 0x00010001) * 0xFFFF
+    else:
+        return truths
+
+
+@ti.func
+def greater(a: Static, b: Static, maths: Static):
+    """a > b, for lists of words, low word first."""
+    if ti.static(maths.lanes == 2):
+        above = a[0] + 0x7FFF7FFF - b[0]
+        if ti.static(len(a) == 2):
+            above = a[1] + 0x7FFF7FFF - b[1] + ((above & ti.u32(TOP_BITS)) >> 15)
+        return above
+    elif ti.static(len(a) == 2):
+        return truth(ti.select(a[1] == b[1], a[0] > b[0], a[1] > b[1]))
+    elif ti.static(maths.wide):
+        return truth(a[0] > b[0])
+    else:  # signed, because OpenCV lets the L2 magnitude of (-32768, -32768) wrap
+        return truth(ti.cast(a[0], ti.i32) > ti.cast(b[0], ti.i32))
+
+
+@ti.func
+def split_sign(value, maths: Static):
+    """(absolute value, whether negative). With two lanes, a negative low lane has borrowed from the high one."""
+    if ti.static(maths.lanes == 2):
+        biased = value + ti.u32(TOP_BITS)
+        negative = ~biased & ti.u32(TOP_BITS)
+        one = negative >> 15
+        return ((biased ^ (negative - one)) & 0x7FFF7FFF) + one, negative
+    else:
+        signed = ti.cast(value, ti.i32)
+        if ti.static(maths.wide):
+            signed = ti.max(signed, -0x7FFFFFFF)
+        return ti.cast(ti.abs(signed), ti.u32), truth(signed < 0)
+
+
+@ti.func
+def square_high_word(value):
+    """Bits 32 and up of value * value, for values under 2^31."""
+    high, low = value >> 16, value & 0xFFFF
+    return high * high + ((2 * high * low + ((low * low) >> 16)) >> 16)
+
+
+@ti.func
+def in_two_words(low_lane, high_lane):
+    """Two values under 2^30, with 15 bits of each in either word."""
+    return [blend(0xFFFF, low_lane, high_lane << 16) & 0x7FFF7FFF, (low_lane >> 15) | (high_lane >> 15 << 16)]
+
+
+@ti.func
+def magnitude(run, rise, maths: Static):
+    """The L1 length, or the squared L2 length, of a gradient with these absolute components."""
+    if ti.static(not maths.l2):
+        return [run + rise]
+    elif ti.static(maths.lanes == 2):
+        parts = [[run & 0xFFFF, rise & 0xFFFF], [run >> 16, rise >> 16]]
+        return in_two_words(*[x * x + y * y for x, y in ti.static(parts)])
+    elif ti.static(maths.words == 1):
+        return [run * run + rise * rise]
+    else:
+        low = run * run + rise * rise
+        return [low, square_high_word(run) + square_high_word(rise) + (truth(low < run * run) & 1)]
+
+
+@ti.func
+def columns_inside(x, width, count: Static, maths: Static):
+    """Lane masks for the `count` columns from `x` on: all ones where the column is in the image."""
+    columns = ti.cast(x + ti.Vector(ti.static(list(range(count)))), ti.u32)
+    inside = truth(columns < ti.u32(width))
+    if ti.static(maths.lanes == 2):
+        inside = blend(ti.u32(0xFFFF), inside, truth(columns + maths.span < ti.u32(width)))
+    return inside
+
+
+@ti.func
+def any_true(truths):
+    either = ti.u32(0)
+    for k in ti.static(range(truths.n)):
+        either |= truths[k]
+    return (either & ti.u32(TOP_BITS)) != 0
+
+
+@ti.func
+def gather_bits(truths, maths: Static):
+    """A strip's truth values as one bit per column."""
+    bits = ti.u32(0)
+    for k in ti.static(range(maths.span)):
+        bits = (bits >> 1) | (truths[k] & ti.u32(TOP_BITS if ti.static(maths.lanes == 2) else 0x80000000))
+    if ti.static(maths.lanes == 2):
+        return ((bits & 0xFFFF) >> (16 - maths.span)) | (bits >> (32 - maths.span) << maths.span)
+    else:
+        return bits >> (32 - maths.span)

@@ -1,0 +1,43 @@
+"""Sliding down a strip of an image with its rows in registers, for a gradient at each step."""
+
+import taichi as ti
+
+from taichi_canny.kernels.canny.gradient import blur_across, descend, empty_history
+from taichi_canny.kernels.canny.lanes import columns_inside
+from taichi_canny.kernels.common.memory import Static, fetch_samples, frame_start, row_start, unpack_samples
+
+
+@ti.func
+def open_strip(
+    src: Static, src_at: Static, size: Static, frame, top, x, margin: Static, samples: Static, maths: Static
+):
+    """A strip at column `x`, which reads `margin` more columns each side and starts that far above row `top`.
+
+    Returns it, and the lane masks of the columns that get a gradient and are in the image.
+    """
+    radius = ti.static(maths.aperture // 2)
+    start, left = frame_start(src_at, size, frame), x - margin
+    inside = columns_inside(left, size.width, maths.span + 2 * margin, maths)
+    at_border = left < 0 or x + maths.strip + margin > size.width
+    histories = [empty_history(inside.n - 2 * radius + 1, maths) for _ in ti.static(range(samples.channels))]
+    row = start + ti.max(top - margin, 0) * src_at.row
+    ahead = fetch_samples(src, row, src_at.plane, size.width, left, maths.strip + 2 * margin, samples)
+    return [start, left, inside, at_border, histories, ahead], inside[radius : inside.n - radius]
+
+
+@ti.func
+def next_slopes(
+    strip: Static, src: Static, src_at: Static, size: Static, y, margin: Static, samples: Static, maths: Static
+):
+    """Take in row `y + margin`, and return each channel's (dx, dy) for the row aperture // 2 above that."""
+    start, left, inside, at_border, histories, ahead = ti.static(strip)
+    pixels = unpack_samples(ahead, inside.n, samples, maths.strip - maths.span)
+    # The next row loads while this one is worked on.
+    row = row_start(start, src_at, size, y + margin + 1)
+    fetched = fetch_samples(src, row, src_at.plane, size.width, left, maths.strip + 2 * margin, samples)
+    for k in ti.static(range(len(ahead))):
+        ahead[k][0], ahead[k][1] = fetched[k]
+    return [
+        descend(histories[channel], blur_across(pixels[channel], inside, margin, at_border, maths), maths)
+        for channel in ti.static(range(samples.channels))
+    ]

@@ -1,0 +1,201 @@
+"""The staged schedule: the fused schedule's maths, with every intermediate image in memory.
+
+`state` first holds the horizontally blurred rows. They are dead once the gradients exist, so it then holds the forest.
+"""
+
+import taichi as ti
+
+from taichi_canny.kernels.canny.forest import count_tiles, flag_tiles, plant, union_pass
+from taichi_canny.kernels.canny.gradient import (
+    blur_across,
+    descend,
+    empty_history,
+    replicate_border,
+    signed_gradient,
+    strongest,
+)
+from taichi_canny.kernels.canny.lanes import columns_inside, truth
+from taichi_canny.kernels.canny.output import output_pass
+from taichi_canny.kernels.canny.suppression import Thresholds, empty_window, frame_thresholds, suppress_row
+from taichi_canny.kernels.canny.tiles import read_tile
+from taichi_canny.kernels.common.memory import (
+    Pairs,
+    Rows,
+    Samples,
+    Size,
+    Static,
+    Words,
+    bits_to_bytes,
+    ceil_divide,
+    frame_start,
+    locate,
+    nonzero_bytes,
+    read_samples,
+    read_words,
+    share,
+    write_samples,
+)
+
+SPAN = 4  # columns per thread in the gradient passes: few, so that a warp's stores fall close together
+BAND = 8  # rows per thread
+
+
+@ti.func
+def blurred_plane(size: Static, samples: Static):
+    """Bytes in a blurred row, and in a channel's rows. Entry i lies between columns i - 1 and i."""
+    pitch = (size.width // SPAN + 1) * SPAN * 2 * samples.depth
+    return pitch, pitch * size.height
+
+
+@ti.func
+def horizontal_pass(
+    src: Static, src_at: Static, state: Static, size: Static, samples: Static, maths: Static, grid: Static
+):
+    radius = ti.static(maths.aperture // 2)
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        bands, strips = ceil_divide(size.height, BAND), size.width // SPAN + 1
+        pitch, plane = blurred_plane(size, samples)
+        item, stop, step = share(worker, size.frames * bands * strips, grid)
+        while item < stop:
+            frame, band, strip = locate(item, bands, strips)
+            x, start = strip * SPAN, frame_start(src_at, size, frame)
+            inside = columns_inside(x - radius, size.width, SPAN + 2 * radius - 1, maths)
+            for y in range(band * BAND, ti.min((band + 1) * BAND, size.height)):
+                row = start + y * src_at.row
+                pixels = read_samples(src, row, src_at.plane, size.width, x - radius, inside.n, samples, 0)
+                for channel in ti.static(range(samples.channels)):
+                    if x == 0:
+                        replicate_border(pixels[channel], inside, radius)
+                    # The last strip may start just past the image.
+                    blurred = blur_across(
+                        pixels[channel], inside, radius - 1, x > 0 and x + inside.n > size.width, maths
+                    )
+                    target = (frame * samples.channels + channel) * plane + y * pitch
+                    write_samples(state, target, size.width + 1, x, blurred, 2 * samples.depth)
+            item += step
+
+
+@ti.func
+def vertical_pass(
+    state: Static,
+    dx: Static,
+    dx_at: Static,
+    dy: Static,
+    dy_at: Static,
+    size: Static,
+    samples: Static,
+    maths: Static,
+    grid: Static,
+):
+    radius, blurred = ti.static(maths.aperture // 2, Samples(2 * samples.depth, samples.channels))
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        bands, strips = ceil_divide(size.height, BAND), ceil_divide(size.width, SPAN)
+        pitch, plane = blurred_plane(size, samples)
+        item, stop, step = share(worker, size.frames * bands * strips, grid)
+        while item < stop:
+            frame, band, strip = locate(item, bands, strips)
+            top, x = band * BAND, strip * SPAN
+            dx_start, dy_start = frame_start(dx_at, size, frame), frame_start(dy_at, size, frame)
+            histories = [empty_history(SPAN + 1, maths) for _ in ti.static(range(samples.channels))]
+            for y in range(top - 2 * radius, ti.min(top + BAND, size.height)):
+                row = frame * samples.channels * plane + ti.max(ti.min(y + radius, size.height - 1), 0) * pitch
+                rows = read_samples(state, row, plane, size.width + 1, x, SPAN + 1, blurred, 0)
+                slopes = [descend(histories[c], rows[c], maths) for c in ti.static(range(samples.channels))]
+                gradient = strongest(slopes, maths)
+                if y >= top:
+                    along_x, along_y = signed_gradient(gradient)
+                    write_samples(dx, dx_start + y * dx_at.row, size.width, x, along_x, blurred.depth)
+                    write_samples(dy, dy_start + y * dy_at.row, size.width, x, along_y, blurred.depth)
+            item += step
+
+
+@ti.func
+def tile_pass(labels: Static, labels_at: Static, state: Static, size: Static, grid: Static):
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        down, across, tiles = count_tiles(size)
+        tile, stop, step = share(worker, tiles, grid)
+        while tile < stop:
+            frame, tile_row, column = locate(tile, down, across)
+            words = read_tile(labels, labels_at, size, frame, 4 * tile_row, 8 * column)
+            columns = (ti.u32(0xFF) >> ti.u32(ti.max(8 * column + 8 - size.width, 0))) * 0x01010101
+            inside = columns >> ti.u32(8 * ti.max(4 * tile_row + 4 - size.height, 0))
+            plant(state, tile, tiles, nonzero_bytes(words) & inside, nonzero_bytes(words & ti.u32(0xFEFEFEFE)) & inside)
+            tile += step
+
+
+@ti.kernel
+def stages(
+    src: Words,
+    src_at: Rows,
+    dx: Words,
+    dx_at: Rows,
+    dy: Words,
+    dy_at: Rows,
+    labels: Words,
+    labels_at: Rows,
+    dst: Words,
+    dst_words: Words,
+    dst_pairs: Pairs,
+    dst_at: Rows,
+    stores: ti.i32,
+    state: Words,
+    size: Size,
+    thresholds: Thresholds,
+    table: Words,
+    mask: Words,
+    mask_at: Rows,
+    samples: Static,
+    gradients: Static,  # the samples of dx and dy
+    maths: Static,
+    per_frame: Static,
+    masked: Static,
+    grid: Static,
+    passes: Static,
+):
+    if ti.static("horizontal" in passes):
+        horizontal_pass(src, src_at, state, size, samples, maths, grid)
+    if ti.static("vertical" in passes):
+        vertical_pass(state, dx, dx_at, dy, dy_at, size, samples, maths, grid)
+    if ti.static("suppress" in passes):
+        columns = ti.static(maths.span + 2)
+        ti.loop_config(block_dim=grid.block)
+        for worker in range(grid.workers):
+            bands, strips = ceil_divide(size.height, BAND), ceil_divide(size.width, maths.span)
+            item, stop, step = share(worker, size.frames * bands * strips, grid)
+            while item < stop:
+                frame, band, strip = locate(item, bands, strips)
+                top, x = band * BAND, strip * maths.span
+                dx_start, dy_start = frame_start(dx_at, size, frame), frame_start(dy_at, size, frame)
+                labels_start = frame_start(labels_at, size, frame)
+                low, high = frame_thresholds(thresholds, table, frame, per_frame, maths)
+                inside, window = columns_inside(x - 1, size.width, columns, maths), empty_window(maths)
+                for y in range(top - 2, ti.min(top + BAND, size.height)):
+                    below = ti.max(ti.min(y + 1, size.height - 1), 0)
+                    dx_row, dy_row = dx_start + below * dx_at.row, dy_start + below * dy_at.row
+                    along_x = read_samples(dx, dx_row, dx_at.plane, size.width, x - 1, columns, gradients, 0)
+                    along_y = read_samples(dy, dy_row, dy_at.plane, size.width, x - 1, columns, gradients, 0)
+                    gradient = strongest([[along_x[c], along_y[c]] for c in ti.static(range(len(along_x)))], maths)
+                    counted = inside & truth(below == y + 1)
+                    weak, strong = suppress_row(window, gradient, counted, y >= top, low, high, maths, not maths.wide)
+                    if y >= top:
+                        if ti.static(masked):
+                            row = frame_start(mask_at, size, frame) + y * mask_at.row
+                            weak &= nonzero_bytes(read_words(mask, row, size.width, x, maths.span // 4))
+                        for k in ti.static(range(0, maths.span, 4)):
+                            if x + k < size.width:
+                                word = bits_to_bytes(weak >> k) + bits_to_bytes((weak & strong) >> k)
+                                labels[(labels_start + y * labels_at.row + x + k) >> 2] = word
+                item += step
+    if ti.static("tile" in passes):
+        tile_pass(labels, labels_at, state, size, grid)
+    if ti.static("union" in passes):
+        union_pass(state, size, grid)
+    if ti.static("flag" in passes):
+        ti.loop_config(block_dim=grid.block)
+        for worker in range(grid.workers):
+            flag_tiles(state, size, worker, grid)
+    if ti.static("output" in passes):
+        output_pass(state, (dst, dst_words, dst_pairs), dst_at, stores, size, True, grid)

@@ -1,0 +1,203 @@
+"""How kernels see memory (flat 32-bit words, addressed in bytes) and how they share out work."""
+
+from typing import Any, NamedTuple
+
+import taichi as ti
+
+from taichi_canny.runtime.compiler.records import Record
+
+Words: Any = ti.types.ndarray(ti.u32, 1)
+# Two words at a time, where `Grid.wide_stores`. Taichi would split the store of a 64-bit integer, but not of a float.
+Pairs: Any = ti.types.ndarray(ti.f64, 1)
+Static: Any = ti.template()
+
+# A batch of `frames` images. With two batch axes `inner` is the length of the second, and otherwise 0.
+# `band` is the rows per thread, for passes that leave that to the plan.
+Size: Any = Record(height=ti.i32, width=ti.i32, frames=ti.i32, band=ti.i32, inner=ti.i32)
+# Byte strides of an image whose rows are packed. `plane` separates channels that are not interleaved.
+Rows: Any = Record(offset=ti.i32, outer=ti.i32, inner=ti.i32, row=ti.i32, plane=ti.i32)
+
+
+class Samples(NamedTuple):
+    """What a packed row holds."""
+
+    depth: int = 1  # bytes per sample
+    channels: int = 1
+    interleaved: bool = False
+    signed: bool = False
+
+    @property
+    def step(self) -> int:
+        """Bytes from one column to the next."""
+        return self.depth * self.channels if self.interleaved else self.depth
+
+
+@ti.func
+def share(worker, count, grid: Static):
+    """The (first, stop, step) of the items that fall to a worker.
+
+    Passes loop over a constant number of workers, since a run-time bound costs Taichi an extra task.
+    """
+    if ti.static(grid.contiguous):
+        each = ceil_divide(count, grid.workers)
+        return worker * each, ti.min(count, (worker + 1) * each), 1
+    else:
+        return worker, count, grid.workers
+
+
+@ti.func
+def divide(value, divisor):
+    """Quotient and remainder of values that are not negative. Unsigned division spares Taichi's sign fix."""
+    quotient = ti.i32(ti.u32(value) // ti.u32(divisor))
+    return quotient, value - quotient * divisor
+
+
+@ti.func
+def ceil_divide(value, divisor):
+    """Safe for 0 / 0: `profile()` loads a kernel by launching it with every number 0, which must do nothing."""
+    at_least_one = ti.max(divisor, 1)
+    return ti.i32(ti.u32(value + at_least_one - 1) // ti.u32(at_least_one))
+
+
+@ti.func
+def locate(item, down, across):
+    """The (frame, row, column) of an item, where every frame has `down` rows of `across` items."""
+    row, column = divide(item, across)
+    frame = 0
+    if row >= down:
+        frame, row = divide(row, down)
+    return frame, row, column
+
+
+@ti.func
+def frame_start(at: Static, size: Static, frame):
+    outer, inner = 0, frame
+    if size.inner > 0:
+        outer, inner = divide(frame, size.inner)
+    return at.offset + outer * at.outer + inner * at.inner
+
+
+@ti.func
+def row_start(start, src_at: Static, size: Static, y):
+    """The address of a frame's row `y`, or of the nearest row that it has."""
+    return start + ti.max(ti.min(y, size.height - 1), 0) * src_at.row
+
+
+@ti.func
+def run_from(word):
+    """The same index. The bound shows the compiler that the next few cannot overflow, so loads share one address."""
+    return ti.i32(ti.min(ti.u32(word), ti.u32(2**30)))
+
+
+@ti.func
+def fetch_words(src: Static, row, row_bytes, first, count: Static):
+    """The loads of `read_words`, and the address that `align_words` needs. Nothing waits for them until then."""
+    address = row + first
+    lowest, highest = row >> 2, (row + row_bytes - 1) >> 2
+    raw = ti.Vector([src[ti.max(ti.min((address >> 2) + k, highest), lowest)] for k in ti.static(range(count + 1))])
+    return [raw, address]
+
+
+@ti.func
+def align_words(raw: Static, address: Static):
+    shift = ti.u32(address & 3) << 3
+    # A multiplication, because shifting left by 32 is undefined.
+    return (raw[: raw.n - 1] >> shift) + raw[1:] * ((ti.u32(0x80000000) >> shift) << 1)
+
+
+@ti.func
+def read_words(src: Static, row, row_bytes, first, count: Static):
+    """`count` words from byte `first` of the row at byte address `row`, whatever the alignment.
+
+    Bytes before or after the row come back arbitrary, and no word outside it is touched.
+    """
+    return align_words(*fetch_words(src, row, row_bytes, first, count))
+
+
+@ti.func
+def fetch_samples(src: Static, row, plane, width, x, count: Static, samples: Static):
+    """The loads of `read_samples`: a `fetch_words` for each plane."""
+    step = ti.static(samples.step)
+    return [
+        fetch_words(src, row + channel * plane, width * step, x * step, (count * step + 3) // 4)
+        for channel in ti.static(range(1 if samples.interleaved else samples.channels))
+    ]
+
+
+@ti.func
+def unpack_samples(fetched: Static, count: Static, samples: Static, apart: Static):
+    depth, step = ti.static(samples.depth, samples.step)
+    channels = [ti.Vector.zero(ti.u32, count) for _ in ti.static(range(samples.channels))]
+    planes = [align_words(*plane) for plane in ti.static(fetched)]
+    for channel in ti.static(range(samples.channels)):
+        words = planes[ti.static(0 if samples.interleaved else channel)]
+        first = ti.static(channel * depth if samples.interleaved else 0)
+        places = ti.static(range(first, first + count * step, step))
+        if ti.static(apart):
+            near, far = words[: words.n - apart * step // 4], words[apart * step // 4 :]
+            halves = [(near & 0xFFFF) | (far << 16), (near >> 16) | (far & ti.u32(0xFFFF0000))]
+            channels[channel] = ti.Vector([halves[at // 2 % 2][at // 4] >> (at % 2 * 8) for at in ti.static(places)])
+        else:
+            topmost = ti.Vector([words[at // 4] << (32 - 8 * (depth + at % 4)) for at in ti.static(places)])
+            if ti.static(samples.signed):
+                channels[channel] = ti.cast(ti.cast(topmost, ti.i32) >> (32 - 8 * depth), ti.u32)
+            else:
+                channels[channel] = topmost >> (32 - 8 * depth)
+    return channels
+
+
+@ti.func
+def read_samples(src: Static, row, plane, width, x, count: Static, samples: Static, apart: Static):
+    """Per channel, a vector of the `count` samples from column `x` on. Columns outside the row are arbitrary.
+
+    If `apart` (a multiple of 4) is not 0, byte 0 of each word is an 8-bit sample, byte 2 is the sample that many
+    columns on, and the other two bytes are arbitrary.
+    """
+    return unpack_samples(fetch_samples(src, row, plane, width, x, count + apart, samples), count, samples, apart)
+
+
+@ti.func
+def write_samples(dst: Static, row, width, x, values, depth: Static):
+    """Store a vector of samples from column `x` on, in a row that starts on a word and owns its last word."""
+    each = ti.static(4 // depth)
+    for first in ti.static(range(0, values.n, each)):
+        word = ti.u32(0)
+        for k in ti.static(range(each)):
+            word |= (values[first + k] & ti.u32(256**depth - 1)) << (8 * depth * k)
+        if x + first < width:
+            dst[((row + x * depth) >> 2) + first // each] = word
+
+
+@ti.func
+def as_pair(first, second):
+    return ti.bit_cast(ti.u64(first) | (ti.u64(second) << 32), ti.f64)
+
+
+@ti.func
+def write_clipped(dst: Static, row, row_bytes, first, word):
+    """Store those bytes of `word` that fall inside the row. It belongs at byte `first`, on a word boundary."""
+    index = (row + first) >> 2
+    if first >= 0 and first + 4 <= row_bytes:
+        dst[index] = word
+    elif first < row_bytes:
+        ones = ti.u32(0xFFFFFFFF)
+        ours = (ones << ti.u32(8 * ti.max(-first, 0))) & (ones >> ti.u32(8 * ti.max(first + 4 - row_bytes, 0)))
+        # The other bytes may be another thread's or the caller's. Nobody else changes ours, so flipping
+        # the bits that differ sets them in one atomic step.
+        ti.atomic_xor(dst[index], (dst[index] ^ word) & ours)
+
+
+@ti.func
+def nonzero_bytes(words):
+    """A bit for each byte of a vector of words that is not 0."""
+    nibbles = (((((words & 0x7F7F7F7F) + 0x7F7F7F7F) | words) & ti.u32(0x80808080)) * 0x00204081) >> 28
+    bits = ti.u32(0)
+    for k in ti.static(range(words.n)):
+        bits |= nibbles[k] << (4 * k)
+    return bits
+
+
+@ti.func
+def bits_to_bytes(bits):
+    """The low four bits as four bytes of 0 or 1."""
+    return ((bits & 15) * 0x00204081) & 0x01010101

@@ -1,0 +1,142 @@
+"""The conversion pass: any strides and sample type to any other. Every rare input or output goes through it."""
+
+from typing import Any, NamedTuple
+
+import taichi as ti
+
+from taichi_canny.kernels.common.memory import Static, Words, ceil_divide, divide, locate, share, write_clipped
+from taichi_canny.runtime.compiler.records import Record
+
+# Four axes of runs. A run is contiguous in the destination, and is `length` groups of `group` samples.
+Extent: Any = Record(a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, length=ti.i32)
+# Strides along those axes, from one group to the next, and inside a group.
+Walk: Any = Record(offset=ti.i32, a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, along=ti.i32, within=ti.i32)
+Range: Any = Record(low=ti.f32, high=ti.f32, scale=ti.f32)
+
+BATCH = 8  # samples that a thread reads before it stores any, so that their loads overlap
+GPU_WORDS, CPU_WORDS = 16, 64  # per item, to spread the cost of finding a run
+GPU_NEIGHBOURS = 32  # threads that store adjacent words
+
+
+class Conversion(NamedTuple):
+    source: str  # a dtype's name
+    source_depth: int
+    target_depth: int
+    rule: str  # "copy", "widen" (to float32), "quantise" (to 256 levels) or "lookup" (from 256 levels)
+    group: int
+    whole: bool  # every run is made of whole words
+
+
+@ti.func
+def read_sample(src: Static, address, depth: Static):
+    return (src[address >> 2] >> (ti.u32(address & 3) << 3)) & ti.u32(256**depth - 1)
+
+
+@ti.func
+def float32_bits(bits, dtype: Static):
+    """A sample as float32. Floats are decoded by hand, because 16-bit types are optional on a device."""
+    if ti.static(dtype == "float16"):
+        size = bits & 0x7FFF
+        wide = (size << 13) + ti.select(size >= 0x7C00, ti.u32(0x70000000), ti.u32(0x38000000))
+        subnormal = ti.bit_cast(ti.f32(size) * 2.0**-24, ti.u32)
+        return ti.select(size < 0x0400, subnormal, wide) | (bits >> 15 << 31)
+    elif ti.static(dtype == "bfloat16"):
+        return bits << 16
+    elif ti.static(dtype == "int32"):
+        return ti.bit_cast(ti.f32(ti.i32(bits)), ti.u32)
+    else:
+        return bits
+
+
+@ti.func
+def round_half_even(value):
+    """For float32s that are not negative. `ti.round` breaks ties differently on each backend."""
+    whole = ti.cast(value, ti.i32)
+    rest = value - ti.cast(whole, ti.f32)
+    return whole + ti.select(rest == 0.5, whole & 1, ti.select(rest > 0.5, 1, 0))
+
+
+@ti.func
+def quantise(bits, limits: Static):
+    value = ti.select((bits & 0x7FFFFFFF) > 0x7F800000, limits.low, ti.bit_cast(bits, ti.f32))  # NaN
+    # The clamps stand between the operations, so that no compiler can fuse or reorder their roundings.
+    above = ti.max(ti.min(value, limits.high) - limits.low, 0.0)
+    return ti.u32(round_half_even(ti.min(above * limits.scale, 255.0)))
+
+
+@ti.func
+def walk(at: Static, a, b, c, d):
+    return at.offset + a * at.a + b * at.b + c * at.c + d * at.d
+
+
+@ti.func
+def convert_sample(bits, table: Static, entry, limits: Static, how: Static):
+    if ti.static(how.rule == "lookup"):
+        return table[entry + ti.i32(bits)]
+    elif ti.static(how.rule == "quantise"):
+        return quantise(float32_bits(bits, how.source), limits)
+    elif ti.static(how.rule == "widen"):
+        return float32_bits(bits, how.source)
+    elif ti.static(how.source == "int16" and how.target_depth == 4):
+        return (bits ^ 0x8000) - 0x8000
+    else:
+        return bits
+
+
+@ti.kernel
+def convert(
+    src: Words,
+    src_at: Walk,
+    dst: Words,
+    dst_at: Walk,
+    table: Words,
+    entries: Walk,  # in entries: where each sample's 256 start
+    extent: Extent,
+    limits: Range,
+    how: Static,
+    grid: Static,
+):
+    depth, batch_words = ti.static(how.target_depth, BATCH * how.target_depth // 4)
+    neighbours, item_words = ti.static((1, CPU_WORDS) if grid.contiguous else (GPU_NEIGHBOURS, GPU_WORDS))
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        samples = extent.length * how.group
+        words = (samples * depth + ti.static(0 if how.whole else 6)) >> 2
+        together = ti.min(words, neighbours)
+        stretches = ceil_divide(words, together * item_words)
+        # Runs that share their source, as an interleaved image's planes do, advance together and find it cached.
+        woven = ti.select(extent.d <= 4 and ti.abs(src_at.d) < ti.abs(src_at.along), extent.d, 1)
+        item, stop, step = share(worker, extent.a * extent.b * extent.c * extent.d * stretches * together, grid)
+        while item < stop:
+            run, lane = divide(item, together) if ti.static(neighbours > 1) else (item, 0)
+            strand = 0
+            if woven > 1:
+                run, strand = divide(run, woven)
+            run, stretch = divide(run, stretches)
+            a, b, c, d = 0, 0, 0, run * woven + strand
+            if d >= extent.d:
+                c, d = divide(d, extent.d)
+                if c >= extent.c:
+                    a, b, c = locate(c, extent.b, extent.c)
+            source, target, start = walk(src_at, a, b, c, d), walk(dst_at, a, b, c, d), walk(entries, a, b, c, d)
+            first = 4 * (stretch * together * item_words + lane) - (target & 3)
+            end = ti.min(first + 4 * together * item_words, samples * depth)
+            while first < end:
+                batch = ti.Vector.zero(ti.u32, batch_words)
+                for k in ti.static(range(BATCH)):
+                    index, part = ti.static(divmod(k, 4 // depth))
+                    sample = ti.min((first >> (depth // 2)) + index * together * (4 // depth) + part, samples - 1)
+                    if ti.static(not how.whole):
+                        sample = ti.max(sample, 0)
+                    along = ti.i32(ti.u32(sample) // how.group)
+                    within = sample - along * how.group
+                    bits = read_sample(src, source + along * src_at.along + within * src_at.within, how.source_depth)
+                    entry = start + along * entries.along + within * entries.within
+                    batch[index] |= convert_sample(bits, table, entry, limits, how) << (8 * depth * part)
+                for index in ti.static(range(batch_words)):
+                    if ti.static(not how.whole):
+                        write_clipped(dst, target, samples * depth, first, batch[index])
+                    elif first < end:
+                        dst[(target + first) >> 2] = batch[index]
+                    first += 4 * together
+            item += step

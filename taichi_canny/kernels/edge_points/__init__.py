@@ -1,0 +1,1 @@
+"""An index of the edge pixels, and the sub-pixel point of each."""

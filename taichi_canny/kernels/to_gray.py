@@ -1,0 +1,38 @@
+"""Colour to gray."""
+
+from typing import Any
+
+import taichi as ti
+
+from taichi_canny.kernels.common.memory import Rows, Size, Static, Words, frame_start, read_samples, share
+from taichi_canny.kernels.common.strips import Strips, join_bytes, locate_strip
+from taichi_canny.runtime.compiler.records import Record
+
+Weights: Any = Record(first=ti.u32, second=ti.u32, third=ti.u32)  # of the channels, out of 2**15
+
+
+@ti.kernel
+def gray(
+    src: Words,
+    src_at: Rows,
+    dst: Words,
+    dst_at: Rows,
+    size: Size,
+    strips: Strips,
+    weights: Weights,
+    samples: Static,
+    grid: Static,
+):
+    ti.loop_config(block_dim=grid.block)
+    for worker in range(grid.workers):
+        item, stop, step = share(worker, strips.count, grid)
+        while item < stop:
+            frame, top, bottom, column = locate_strip(item, strips, size)
+            source, target = frame_start(src_at, size, frame), frame_start(dst_at, size, frame)
+            source_pitch, target_pitch, plane, width = src_at.row, dst_at.row, src_at.plane, size.width
+            first, second, third = weights.first, weights.second, weights.third
+            for y in range(top, bottom):
+                colours = read_samples(src, source + y * source_pitch, plane, width, 4 * column, 4, samples, 0)
+                levels = (colours[0] * first + colours[1] * second + colours[2] * third + 2**14) >> 15
+                dst[((target + y * target_pitch) >> 2) + column] = join_bytes(levels)[0]
+            item += step

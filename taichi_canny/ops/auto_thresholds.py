@@ -1,0 +1,224 @@
+"""Thresholds chosen from each image's own histogram."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from taichi_canny.interop.kind import Place
+from taichi_canny.ops import edge_rules
+from taichi_canny.ops.canny_passes import DEPTHS, arithmetic, band_rows, in_lanes, samples_of
+from taichi_canny.ops.checks import several
+from taichi_canny.planning import levels, steps, transfers
+from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.frames import Frames, is_interleaved
+from taichi_canny.planning.operation import operation
+from taichi_canny.planning.view import View
+from taichi_canny.runtime.device import Grid
+
+FACTORS = {"median": (0.67, 1.33), "otsu": (0.5, 1.0), "quantile": (0.4, 1.0)}  # each method's low and high
+QUANTILE = 0.7
+MAX_FACTOR = 1000
+GAINS = {3: 1, 5: 12, 7: 160}  # each aperture's response to a step, over aperture 3's
+THREADS_PER_SHARED_COPY = 2048
+SLICED_COPY_COST = 5  # units that take as long to count as a copy takes to store and merge
+
+
+def auto_thresholds(
+    image: Any,
+    method: str,
+    *,
+    aperture: int = 3,
+    l2: bool = False,
+    low_factor: float | None = None,
+    high_factor: float | None = None,
+    quantile: float | None = None,
+    layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
+    out: tuple[Any, Any] | None = None,
+) -> tuple[Any, Any]:
+    """Choose `(low, high)` for each image, in the units of `canny` with the same `aperture` and `l2`.
+
+    Parameters
+    ----------
+    image, aperture, l2, layout, value_range
+        As in `canny`.
+    method
+        "median": 0.67 and 1.33 times the median level, rounded down to whole levels.
+        "otsu": 0.5 and 1 times Otsu's level, the lowest that best splits the levels into two classes.
+        Both pool the channels, stop at white (255 or 65535), and are then multiplied by 12 for aperture 5 and by
+        160 for aperture 7.
+        "quantile": 0.4 and 1 times a quantile of the gradient magnitude, taken from 64 bins that reach to the
+        image's largest magnitude.
+    low_factor, high_factor
+        Replace the method's two factors. From 0 to 1000, and taken as fractions: 0.67 is exactly 67/100.
+    quantile
+        For "quantile", the share of pixels that are too flat to be strong edges: from 0 to 1, and 0.7 by default.
+    out
+        Two float32 arrays to fill and return.
+
+    Returns
+    -------
+    Two float32 arrays shaped as the batch axes, of the image's kind and on its device. For one image they have no
+    axes. For a float image, a pair under 1 becomes (0, 0): it finds the same edges, and `canny` would refuse it.
+    For a 16-bit PIL image they are on the 0-255 scale that `canny` takes for it.
+
+    >>> image = np.array([[50, 50, 200, 200]], np.uint8)
+    >>> auto_thresholds(image, "otsu")
+    (array(25., dtype=float32), array(50., dtype=float32))
+    >>> tc.canny(image, *auto_thresholds(image, "median"))
+    array([[  0, 255,   0,   0]], dtype=uint8)
+    """
+    options = (layout, value_range, method, aperture, l2, low_factor, high_factor, quantile)
+    low, high = _thresholds.run((image,), options, several(out, 2))
+    return low, high
+
+
+def _number(name: str, value: Any, default: float, most: int) -> Fraction:
+    """A checked option, as the decimal that was written."""
+    value = default if value is None else value
+    if not isinstance(value, int | float):
+        raise TypeError(f"{name} is {value!r}, but must be a number between 0 and {most}.")
+    if not 0 <= value <= most:
+        hint = f" Did you mean {value / 100:g}?" if most == 1 < value <= 100 else ""
+        raise ValueError(f"{name} is {value!r}, but must lie between 0 and {most}.{hint}")
+    return Fraction(repr(float(value)))
+
+
+def _factor(name: str, value: Any, default: float) -> dict[str, int]:
+    """A checked factor, as the kernel's `Factor`."""
+    factor = _number(name, value, default, MAX_FACTOR)
+    exponent = max(math.ceil(factor) - 1, 0).bit_length()
+    fraction = (factor / 2**exponent).limit_denominator(2**16 - 1)
+    while 0 < fraction < 0.5:
+        fraction, exponent = 2 * fraction, exponent - 1
+    return {"numerator": fraction.numerator, "denominator": fraction.denominator, "exponent": exponent}
+
+
+def _sliced_readers(grid: Grid, frames: int, units: int, bins: int) -> int:
+    """Per frame, in whole bundles. Those can fill the device so badly that a few shorter rounds are quicker."""
+    from taichi_canny.kernels.auto_thresholds.histogram import BUNDLE, MAX_SLICED_UNITS, SLICED_LEVELS
+
+    room, fewest = max(grid.heavy.workers * SLICED_LEVELS // bins, 1), -(-units // (MAX_SLICED_UNITS * BUNDLE))
+    choices = [BUNDLE * max(min(rounds * room // frames, units // 4) // BUNDLE, fewest) for rounds in range(1, 5)]
+    return min(choices, key=lambda readers: -(-readers * frames // room) * (units / readers + SLICED_COPY_COST))
+
+
+def _readers_and_copies(way: str, grid: Grid, frames: int, units: int, bins: int) -> tuple[int, int]:
+    """Per frame: enough readers to fill the device, but no more copies of the histogram than its samples repay."""
+    threads = max(grid.heavy.workers // frames, 1)
+    if way == "sliced":
+        readers = _sliced_readers(grid, frames, units, bins)
+        return readers, readers
+    if way == "shared":
+        return min(threads, units), max(min(4 * units // bins, threads // THREADS_PER_SHARED_COPY), 1)
+    readers = max(min(threads, units // bins), 1)
+    return readers, readers * (4 if bins <= min(units, 256) else 1)
+
+
+def _to_picture_scale(view: View) -> steps.Step:
+    """Undo the factor that `canny` gives a 16-bit picture's thresholds, without changing their floors."""
+
+    def step(slots: Sequence[Any], numbers: int) -> None:
+        value, gain = steps.as_numpy(view, slots), edge_rules.SIXTEEN_BIT_PICTURE
+        floor, scaled = math.floor(value.item()), np.float32(value.item() / gain)
+        if math.floor(float(scaled) * gain) != floor:
+            scaled = np.nextafter(scaled, np.float32(np.inf if float(scaled) * gain < floor else 0))
+        value[...] = scaled
+
+    return step
+
+
+@operation("auto_thresholds", "image", outs=("out[0]", "out[1]"))
+def _thresholds(
+    builder: Builder,
+    layout: Any,
+    value_range: Any,
+    method: Any,
+    aperture: Any,
+    l2: Any,
+    low_factor: Any,
+    high_factor: Any,
+    quantile: Any,
+) -> None:
+    from taichi_canny.kernels.auto_thresholds import choose
+    from taichi_canny.kernels.auto_thresholds.histogram import STACKED_UNITS, UNIT_ROWS
+    from taichi_canny.kernels.auto_thresholds.magnitudes import BINS, SPARE_WORDS
+    from taichi_canny.kernels.auto_thresholds.sum_tree import FAN, Census
+
+    images = builder.image("image", layout, value_range, DEPTHS)
+    maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"))
+    maths = maths._replace(span=4 if images.channels > 1 else 8)  # wide strips of every channel overflow the registers
+    if method not in FACTORS:
+        raise ValueError(f"method is {method!r}, but must be 'median', 'otsu' or 'quantile'.")
+    of_gradient = method == "quantile"
+    if quantile is not None and not of_gradient:
+        raise ValueError(f"quantile is {quantile!r}, but method {method!r} takes none. Did you mean 'quantile'?")
+    samples = images.height * images.width * (1 if of_gradient else images.channels)
+    rule = {
+        "samples": samples,
+        "skipped": max(samples - 1 - math.floor(_number("quantile", quantile, QUANTILE, 1) * samples), 0),
+        "gain": GAINS[maths.aperture],
+        "least": float(builder.specs["image"].dtype in levels.FLOATS),
+    }
+    bins = BINS if of_gradient else 2**16 if maths.wide else 2**8
+    way = "private" if builder.device.backend == "cpu" else "shared" if bins > 2**8 else "sliced"
+    # Small leaves are more work in all, but less for each thread.
+    census = Census(bins, leaf=0 if method != "otsu" else 4 if way == "sliced" else FAN)
+    fixed = {
+        "low_factor": _factor("low_factor", low_factor, FACTORS[method][0]),
+        "high_factor": _factor("high_factor", high_factor, FACTORS[method][1]),
+        "rule": rule,
+        "method": method,
+        "way": way,
+        "census": census,
+    }
+    outputs = results = [builder.output(name, images.batch, "float32") for name in ("out[0]", "out[1]")]
+    rescales = edge_rules.picture_gain(builder.specs["image"].kind, images.samples) != 1
+    if rescales:  # on the host, wherever `out` is
+        outputs = [builder.plan.scratch(images.batch, "float32", place=Place.HOST) for _ in results]
+    rank = len(images.batch)
+    pair = [Frames(view.splice(rank, rank, [1] * 3, [0] * 3), images.layout, "float32") for view in outputs]
+
+    strips = -(-images.width // maths.strip)
+    magnitudes = of_gradient * (images.height * strips * maths.span + SPARE_WORDS)  # in each of a frame's planes
+    least_scratch = 4 * (census.words + max(census.levels, 1024) + maths.words * magnitudes * 9 // 8)
+    for source, *targets in builder.parts(images, *pair, scratch_per_frame=least_scratch):
+        src, frames = builder.read(source), math.prod(source.batch)
+        passes: dict[str, int] = {}
+        if of_gradient:
+            band = band_rows(builder, source, maths.strip)
+            peaks = strips * -(-images.height // band)
+            stored = builder.plan.scratch((maths.words, frames * (magnitudes + peaks)), "uint32")
+            passes = {"magnitude": stored.nbytes, "peak": 4 * maths.words * frames}
+            arguments = {"stored": stored, "band": band, "samples": samples_of(src), "maths": maths}
+            count = {"units": strips * -(-images.height * maths.strip // 32)}
+        else:
+            planes = 1 if is_interleaved(src) else images.channels
+            row_bytes = images.width * src.itemsize * images.channels // planes
+            arguments = {}
+            stacks = planes * -(-images.height // (STACKED_UNITS * UNIT_ROWS)) * -(-row_bytes // 4)
+            count = {"units": STACKED_UNITS * stacks, "row_bytes": row_bytes}
+        readers, copies = _readers_and_copies(way, builder.device.grid, frames, count["units"], census.levels)
+        copy_bytes = frames * copies * census.levels * (2 if way == "sliced" else 4)
+        state = builder.plan.scratch((4 * frames * census.words + copy_bytes,))
+        histogram_bytes = 4 * frames * census.levels
+        for name, wanted, nbytes in (
+            ("clear", way == "shared", histogram_bytes + copy_bytes),
+            ("count", True, copy_bytes),
+            ("merge", True, histogram_bytes),
+            ("tree", census.stores_sums, histogram_bytes * 3 // 15),
+            ("score", method == "otsu", histogram_bytes * 9 // 15),
+            ("choose", True, 8 * frames),
+        ):
+            passes |= {name: nbytes} if wanted else {}
+        arguments |= {"count": count | {"readers": readers, "copies": copies}, "passes": tuple(passes), **fixed}
+        with builder.write(targets[0]) as low, builder.write(targets[1]) as high:
+            views = {"src": src, "low": low, "high": high, "state": state, "size": src}
+            builder.launch(choose.thresholds, passes, [low, high], **views, **arguments)
+    if rescales:
+        for view, result in zip(outputs, results, strict=True):
+            builder.plan.steps.append(_to_picture_scale(view))
+            transfers.copy(builder.plan, view, result)

@@ -1,0 +1,73 @@
+"""Canny on the fused schedule."""
+
+from typing import Any
+
+from taichi_canny.ops import edge_rules
+from taichi_canny.ops.canny_passes import DEPTHS, arithmetic, forest_bytes, launch_fused
+from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.layout import with_channels
+from taichi_canny.planning.operation import operation
+
+
+def canny(
+    image: Any,
+    low: Any,
+    high: Any,
+    *,
+    aperture: int = 3,
+    l2: bool = False,
+    channels: int | None = None,
+    mask: Any = None,
+    layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
+    out: Any = None,
+) -> Any:
+    """Find edges: the bytes of `cv2.Canny(image, low, high, apertureSize=aperture, L2gradient=l2)`.
+
+    Parameters
+    ----------
+    image
+        A NumPy, torch, CuPy, JAX or Taichi array, a PIL image or a `tc.Image`, with 1 to 4 channels. It is uint8,
+        uint16, or a float type with a `value_range`. Each pixel takes the gradient of its strongest channel.
+    low, high
+        Thresholds on the gradient magnitude, in either order, on the 0-255 scale (0-65535 for a uint16 array).
+        Numbers, or arrays shaped as a leading part of the batch axes.
+    aperture
+        The Sobel size: 3, 5 or 7.
+    l2
+        Use the Euclidean magnitude, not `abs(dx) + abs(dy)`.
+    channels
+        Return this many equal channels.
+    mask
+        bool or uint8. Where it is 0, a pixel is never an edge and carries no weak path. One mask may serve a batch.
+    layout
+        A letter per axis, such as "BCHW". Needed unless the image is HW or HWC.
+    value_range
+        The values of black and white in a float image, such as (0, 1).
+    out
+        An array to fill and return. It may be `image`.
+
+    Returns
+    -------
+    An array of the same kind on the same device: 0 and 255 as uint8, or the ends of a float image's range.
+
+    >>> canny(np.array([[0, 0, 0, 255, 255, 255]], np.uint8), 100, 200)
+    array([[  0,   0, 255,   0,   0,   0]], dtype=uint8)
+    """
+    arrays, numbers = edge_rules.split(low, high, mask)
+    options = (layout, value_range, aperture, l2, channels)
+    return _canny.run((image, *arrays), options, () if out is None else (out,), numbers)[0]
+
+
+@operation("canny", "image", *edge_rules.NAMES)
+def _canny(builder: Builder, layout: Any, value_range: Any, aperture: Any, l2: Any, channels: Any) -> None:
+    images = builder.image("image", layout, value_range, DEPTHS)
+    maths = arithmetic(aperture, l2, images.samples == "uint16")
+    if channels is not None and channels not in range(1, 5):
+        raise ValueError(f"channels is {channels!r}, but must be None or 1 to 4.")
+    rules = edge_rules.EdgeRules.of(builder, images, maths)
+    edges = builder.result(images, with_channels(images.layout, channels), C=int(channels or 1))
+    for source, target, *parts in builder.parts(images, edges, *rules.arrays, scratch_per_frame=forest_bytes(images)):
+        src, arguments = builder.read(source), rules.arguments(*parts)
+        with builder.write(target, tidy=False, in_place=True) as dst:
+            launch_fused(builder, source, src, maths, arguments, dst)

@@ -1,0 +1,28 @@
+"""Checks of arguments that several operations take."""
+
+import operator
+from collections.abc import Mapping, Set
+from typing import Any
+
+
+def sides(size: Any, least: int, most: int, square: bool) -> tuple[int, int]:
+    """A `size` argument as (width, height). With `square`, one number stands for both."""
+    try:
+        if isinstance(size, Set | Mapping | bytes):  # they unpack, but not as a width and a height
+            raise TypeError
+        width, height = (size, size) if square and not getattr(size, "shape", isinstance(size, tuple | list)) else size
+        if isinstance(width, bool) or isinstance(height, bool):
+            raise TypeError
+        width, height = operator.index(width), operator.index(height)
+    except (TypeError, ValueError):
+        allowed = "an integer or two, (width, height)" if square else "two integers, (width, height)"
+        raise TypeError(f"size is {size!r}, but must be {allowed}.") from None
+    if not (least <= width <= most and least <= height <= most):
+        raise ValueError(f"size is {size!r}, but each side must be from {least} to {most:,}.")
+    return width, height
+
+
+def several(out: Any, count: int) -> tuple[Any, ...]:
+    if out is not None and not (isinstance(out, tuple | list) and len(out) == count):
+        raise TypeError(f"out must be a tuple of {count} arrays, one for each result.")
+    return () if out is None else tuple(out)

@@ -1,0 +1,163 @@
+"""What decides which ridge pixels count: thresholds, converted as cv2 converts them, and the mask."""
+
+import functools
+import math
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from taichi_canny.planning import levels
+from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.frames import Frames, as_frames
+from taichi_canny.runtime.compiler.launch import Late
+
+NAMES = ("mask", "low", "high")  # as a stage's last inputs
+SIXTEEN_BIT_PICTURE = 257  # from the 0-255 scale of a picture's thresholds to its samples
+
+
+def split(low: Any, high: Any, mask: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """A call's criteria as further inputs and as numbers: thresholds are either both numbers or both arrays."""
+    if type(low) not in (int, float) or type(high) not in (int, float):
+        low, high = _number_or_array("low", low), _number_or_array("high", high)
+        if not (isinstance(low, float) and isinstance(high, float)):
+            arrays = [np.array(value) if isinstance(value, float) else value for value in (low, high)]
+            on_host = [value if isinstance(value, np.ndarray) else None for value in arrays]
+            return (mask, *arrays), (*on_host,)
+    return () if mask is None else (mask,), (low, high)
+
+
+def picture_gain(kind: str, dtype: str) -> int:
+    """What an image's thresholds are multiplied by to reach the units of its samples."""
+    return SIXTEEN_BIT_PICTURE if (kind, dtype) == ("PIL", "uint16") else 1
+
+
+def _number_or_array(name: str, value: Any) -> Any:
+    """A float, a float64 NumPy array for anything else on the host, or the array as it came."""
+    if isinstance(value, numbers.Real):
+        return levels.as_float(value)
+    if getattr(value, "is_cpu", False) and not value.is_complex():
+        value = value.detach().double().numpy()
+    if value is None or isinstance(value, list | tuple | range | str | bytes | np.ndarray | np.generic | complex):
+        try:
+            array = np.asarray(value)
+            if array.dtype == object and all(isinstance(item, numbers.Real) for item in array.flat):
+                array = np.reshape([levels.as_float(item) for item in array.flat], array.shape)
+            array = array.astype(np.float64, casting="same_kind")
+        except (TypeError, ValueError):
+            raise TypeError(f"{name} is {value!r}, but must be a number, or an array of one per image.") from None
+        return array if array.ndim else float(array)
+    return value
+
+
+def _check(low: Any, high: Any, float_dtype: str | None) -> None:
+    for name, value in (("low", low), ("high", high)):
+        if value is not None and np.isnan(value).any():
+            raise ValueError(f"{name} is NaN, but a threshold must be a number.")
+    if float_dtype and low is not None and high is not None and np.size(low) and np.size(high):
+        least, most = min(np.min(low), np.min(high)), max(np.max(low), np.max(high))
+        if 0 < most < 1:
+            raise ValueError(
+                f"The thresholds {least:g} to {most:g} look like fractions, but thresholds are on the 0-255 scale "
+                f"even for a {float_dtype} image. Did you mean low={least * 255:g}, high={most * 255:g}?"
+            )
+
+
+def _check_arrays(float_dtype: str | None, low: Any, high: Any) -> int:
+    _check(low, high, float_dtype)
+    return 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _integers(aperture: int, l2: bool, wide: bool, gain: int, float_dtype: str | None, *given: float) -> int:
+    """A `Thresholds`, as `Late` takes it."""
+    pair = [levels.as_float(value) for value in given]
+    if not all(value >= 1 for value in pair):
+        _check(pair[0], pair[1], float_dtype)
+    converted = []
+    for value in sorted(pair):
+        value = max(value * gain / (16 if aperture == 7 else 1), 0)
+        if l2:
+            value = min(value, 2.0**32 if wide else 32767.0)
+            converted.append(min(math.floor(value * value), 2**64 - 1))
+        else:
+            converted.append(math.floor(min(value, 2**32 - 1 if wide else 2**31 - 1)))
+    words = [value & 0xFFFFFFFF for value in converted] + [value >> 32 for value in converted]
+    return sum(word << 32 * place for place, word in enumerate(words))
+
+
+@dataclass(frozen=True)
+class EdgeRules:
+    """A call's mask and thresholds, checked against its images."""
+
+    builder: Builder
+    maths: Any
+    arrays: tuple[Frames | None, ...]  # mask, low and high, shaped to be cut into parts with the images
+
+    @classmethod
+    def of(cls, builder: Builder, images: Frames, maths: Any) -> "EdgeRules":
+        first = next(iter(builder.specs.values()))
+        gain = picture_gain(first.kind, first.dtype)
+        float_dtype = first.dtype if first.dtype in levels.FLOATS else None
+        mask = _mask(builder, images) if "mask" in builder.specs else None
+        if "low" in builder.specs:
+            if gain != 1:
+                raise TypeError("low and high must be numbers for a PIL image, which is one image.")
+            builder.plan.convert_numbers = functools.partial(_check_arrays, float_dtype)
+            return cls(builder, maths, (mask, _per_frame(builder, "low", images), _per_frame(builder, "high", images)))
+        builder.plan.convert_numbers = functools.partial(
+            _integers, maths.aperture, maths.l2, maths.wide, gain, float_dtype
+        )
+        return cls(builder, maths, (mask, None, None))
+
+    def arguments(self, mask: Frames | None, low: Frames | None, high: Frames | None) -> dict[str, Any]:
+        """The kernel arguments for one part."""
+        from taichi_canny.kernels.canny.threshold_table import tabulate
+
+        builder = self.builder
+        arguments: dict[str, Any] = {"masked": mask is not None, "per_frame": low is not None}
+        if mask:
+            arguments["mask"] = builder.read(mask)
+        if low and high:
+            first, second = (builder.read_numbers(part.view) for part in (low, high))
+            table = arguments["table"] = builder.plan.scratch((math.prod(low.batch), 4), "uint32")
+            types = tuple((view.dtype, view.itemsize) for view in (first, second))
+            given = {"first": first, "second": second, "size": first, "types": types, "maths": self.maths}
+            builder.launch(tabulate, {"thresholds": table.nbytes}, [table], table=table, **given)
+        else:
+            arguments["thresholds"] = Late(2 * self.maths.words)
+        return arguments
+
+
+def _mask(builder: Builder, images: Frames) -> Frames:
+    spec, layout = builder.specs["mask"], images.layout
+    if spec.dtype not in ("bool", "uint8"):
+        raise TypeError(f"mask has dtype {spec.dtype}, but must be bool or uint8. Pass mask != 0.")
+    # One mask for the whole batch, or one shaped like the image without its channels, or with only one.
+    forms = ["".join(letter for letter in layout if letter in "HW"), layout.replace("C", ""), layout]
+    if spec.layout and (spec.layout.index("H") < spec.layout.index("W")) != (forms[0] == "HW"):
+        raise ValueError(f"mask has layout {spec.layout!r}, but must have H and W in the order of {layout!r}.")
+    for form in forms:
+        shape = images.shape_as(form, C=1)
+        if len(shape) == len(spec.shape) and all(
+            size == full or (size == 1 and letter not in "HW")
+            for size, full, letter in zip(spec.shape, shape, form, strict=True)
+        ):
+            view = as_frames(replace(builder.array("mask"), dtype="uint8"), form)
+            missing = len(images.view.shape) - len(view.shape)
+            view = view.splice(0, 0, [1] * missing, [0] * missing)
+            return Frames(view.broadcast((*images.view.shape[:-1], 1)), layout, "uint8")
+    allowed = " or ".join(map(str, dict.fromkeys(images.shape_as(form, C=1) for form in forms)))
+    raise ValueError(f"mask has shape {spec.shape}, but must have shape {allowed}.")
+
+
+def _per_frame(builder: Builder, name: str, images: Frames) -> Frames:
+    shape, batch = builder.specs[name].shape, images.batch
+    if shape != batch[: len(shape)]:
+        allowed = "".join(f" or an array of shape {batch[: count + 1]}" for count in range(len(batch)))
+        hint = "" if batch else " To give each image of a batch its own, pass the batch's layout."
+        raise ValueError(f"{name} has shape {shape}, but must be a number{allowed}.{hint}")
+    missing = len(batch) - len(shape) + 3
+    view = builder.array(name).splice(len(shape), len(shape), [1] * missing, [0] * missing)
+    return Frames(view.broadcast((*batch, 1, 1, 1)), images.layout, view.dtype)

@@ -1,0 +1,77 @@
+"""The Gaussian blur, with OpenCV's bytes."""
+
+import numbers
+from typing import Any
+
+from taichi_canny.ops import taps
+from taichi_canny.ops.checks import sides
+from taichi_canny.ops.windows import MAX_WINDOW, gather_window, slide_window
+from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.operation import operation
+
+
+def gaussian_blur(
+    image: Any,
+    size: int | tuple[int, int],
+    sigma: float | tuple[float, float] = 0,
+    *,
+    layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
+    out: Any = None,
+) -> Any:
+    """Blur each channel: the bytes of `cv2.GaussianBlur(image, size, sigma)`, with the border mirrored.
+
+    Parameters
+    ----------
+    image, layout, value_range, out
+        As in `canny`, but uint16 is refused. Floats are blurred as 256 levels.
+    size
+        The window in pixels, one number or (width, height): odd and at most 4,095, or 0 for about 6 sigmas.
+        Up to 15 it takes one pass, which is compiled for each size.
+    sigma
+        The standard deviation in pixels, one number or (across, down). 0 derives it from the size, except
+        that, as in OpenCV, a 0 for `down` alone repeats `across`.
+
+    >>> gaussian_blur(np.array([[255, 0, 0]], np.uint8), 3)
+    array([[128,  64,   0]], dtype=uint8)
+    """
+    options = (layout, value_range, sides(size, 0, MAX_WINDOW, square=True), sigma)
+    return _gaussian_blur.run((image,), options, () if out is None else (out,))[0]
+
+
+@operation("gaussian_blur", "image")
+def _gaussian_blur(builder: Builder, layout: Any, value_range: Any, size: tuple[int, int], sigma: Any) -> None:
+    from taichi_canny.kernels.windows import MAX_SLIDING
+
+    images, sigmas = builder.image("image", layout, value_range), _sigmas(sigma)
+    sizes = [_blur_side(side, deviation) for side, deviation in zip(size, sigmas, strict=True)]
+    across, down = map(taps.gaussian, sizes, sigmas)
+    down = {offset: weight << 8 for offset, weight in down.items()}  # which puts the result in a word's top byte
+    # The sliding kernel goes by the size asked for, so that a new sigma compiles nothing.
+    if max(sizes) <= MAX_SLIDING:
+        side = max(*sizes, 3)
+        records = [{str(side // 2 + offset): weight for offset, weight in axis.items()} for axis in (across, down)]
+        slide_window(builder, images, True, side, across=records[0], down=records[1])
+    else:
+        gather_window(builder, images, True, [(across, down)])
+
+
+def _sigmas(sigma: Any) -> tuple[float, float]:
+    pair = sigma if isinstance(sigma, tuple) else (sigma, sigma)
+    if len(pair) != 2 or not all(isinstance(value, numbers.Real) for value in pair):
+        raise TypeError(f"sigma is {sigma!r}, but must be a number or two, (across, down).")
+    if not all(0 <= value <= 1e100 for value in pair):
+        raise ValueError(f"sigma is {sigma!r}, but must be from 0 to 1e100.")
+    return float(pair[0]), float(pair[1] or pair[0])
+
+
+def _blur_side(side: int, sigma: float) -> int:
+    if side == 0:
+        if sigma == 0:
+            raise ValueError("size and sigma are both 0, but one is needed to derive the other.")
+        side = round(6 * sigma + 1) | 1
+        if side > MAX_WINDOW:
+            raise ValueError(f"sigma is {sigma:g}, which with size 0 needs a window over the limit of {MAX_WINDOW:,}.")
+    if side % 2 == 0:
+        raise ValueError(f"size has a side of {side}, but a blur's must be odd, such as {side - 1} or {side + 1}.")
+    return side

@@ -1,0 +1,94 @@
+"""From images to a model's input."""
+
+import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from taichi_canny.planning import levels, transfers
+from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.frames import Frames, as_frames
+from taichi_canny.planning.operation import operation
+
+DTYPES = ("float32", "float16")
+
+
+def pack_chw(
+    image: Any,
+    *,
+    scale: float | Sequence[float] = 1,
+    mean: float | Sequence[float] = 0,
+    std: float | Sequence[float] = 1,
+    dtype: Any = "float32",
+    layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
+    out: Any = None,
+) -> Any:
+    """Normalise and put channels first: `(level * scale - mean) / std`, bit for bit as NumPy computes it in float32.
+
+    Parameters
+    ----------
+    image, layout, value_range, out
+        As in `canny`, but uint16 is refused. `level` is from 0 to 255 for a float image too.
+    scale, mean, std
+        One number, or one for each channel. Each must be finite as a float32, and `std` not 0. Results too large
+        for the dtype are infinite.
+    dtype
+        "float32", or "float16" to round the float32 results once more. NumPy's and torch's dtypes also serve.
+
+    Returns
+    -------
+    The batch axes in their order, then C, H and W. A gray image gives `(1, H, W)`.
+
+    >>> pack_chw(np.array([[0, 51, 255]], np.uint8), scale=1 / 255, mean=0.5, std=0.5).round(3)
+    array([[[-1. , -0.6,  1. ]]], dtype=float32)
+    """
+    keys = _as_key("scale", scale), _as_key("mean", mean), _as_key("std", std)
+    options = (layout, value_range, _dtype_name(dtype), *keys)
+    return _pack_chw.run((image,), options, () if out is None else (out,))[0]
+
+
+def _as_key(name: str, given: Any) -> bytes:
+    """Numbers as the bytes of float64s. As floats, 0.0 and -0.0 would share a plan, though their results differ."""
+    values = given.tolist() if hasattr(given, "tolist") else given
+    try:
+        return array.array("d", values if isinstance(values, tuple | list) else (values,)).tobytes()
+    except TypeError:
+        raise TypeError(f"{name} is {given!r}, but must be a number, or one for each channel.") from None
+    except OverflowError:
+        raise ValueError(f"{name} is an integer beyond float64, but must be finite as a float32.") from None
+
+
+def _per_channel(name: str, key: bytes, channels: int) -> np.ndarray:
+    given = np.frombuffer(key)
+    shown = given.item() if given.size == 1 else tuple(given.tolist())
+    if given.size not in (1, channels):
+        raise ValueError(f"{name} is {shown}, but must be one number, or one for each channel: image has {channels}.")
+    values = given.astype(np.float32)
+    if not np.isfinite(values).all() or (name == "std" and not values.all()):
+        raise ValueError(f"{name} is {shown}, but must be finite{' and not 0' * (name == 'std')} as a float32.")
+    return values[:, None]
+
+
+def _dtype_name(dtype: Any) -> str:
+    name = getattr(dtype, "__name__", str(dtype).removeprefix("torch."))
+    if name not in DTYPES:
+        raise ValueError(f"dtype is {dtype!r}, but must be 'float32' or 'float16'.")
+    return name
+
+
+@operation("pack_chw", "image")
+def _pack_chw(builder: Builder, layout: Any, value_range: Any, dtype: str, *keys: bytes) -> None:
+    images = builder.image("image", layout, value_range)
+    # The device only looks results up, since its own float arithmetic need not round as NumPy's does.
+    with np.errstate(all="ignore"):
+        named = zip(("scale", "mean", "std"), keys, strict=True)
+        scale, mean, std = (_per_channel(name, key, images.channels) for name, key in named)
+        table = levels.as_bits((np.arange(256, dtype=np.float32) * scale - mean) / std, dtype)
+    packed_layout = "".join(letter for letter in images.layout if letter not in "CHW") + "CHW"
+    packed = builder.output("out", images.shape_as(packed_layout), dtype, packed_layout)
+    for source, target in builder.parts(images, Frames(as_frames(packed, packed_layout), packed_layout, dtype)):
+        src = builder.read(source)
+        with transfers.outbound(builder.plan, target.view) as dst:
+            transfers.convert(builder.plan, src, dst, "lookup", table=table)

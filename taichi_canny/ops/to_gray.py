@@ -1,0 +1,51 @@
+"""Colour to gray, with OpenCV's bytes."""
+
+from typing import Any
+
+from taichi_canny.ops.canny_passes import samples_of
+from taichi_canny.planning import strip_grid
+from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.layout import with_channels
+from taichi_canny.planning.operation import operation
+
+GRAY_WEIGHTS = {"rgb": (9798, 19235, 3735), "bgr": (3735, 19235, 9798)}
+
+
+def to_gray(
+    image: Any,
+    order: str,
+    *,
+    layout: str | None = None,
+    value_range: tuple[float, float] | None = None,
+    out: Any = None,
+) -> Any:
+    """Colour to gray: the bytes of `cv2.cvtColor` with `COLOR_RGB2GRAY` or `COLOR_BGR2GRAY`.
+
+    `image` has 3 channels, or 4 of which the last is ignored, and `order` is "rgb" or "bgr". The result drops a
+    trailing channel axis and keeps any other at size 1. `layout`, `value_range` and `out` are as in `canny`;
+    uint16 is refused.
+
+    >>> to_gray(np.array([[[255, 0, 0], [0, 255, 0], [0, 0, 255]]], np.uint8), "rgb")
+    array([[ 76, 150,  29]], dtype=uint8)
+    """
+    return _to_gray.run((image,), (layout, value_range, order), () if out is None else (out,))[0]
+
+
+@operation("to_gray", "image")
+def _to_gray(builder: Builder, layout: Any, value_range: Any, order: Any) -> None:
+    from taichi_canny.kernels.to_gray import gray
+
+    images = builder.image("image", layout, value_range)
+    if order not in GRAY_WEIGHTS:
+        raise ValueError(f"order is {order!r}, but must be 'rgb' or 'bgr'.")
+    if images.channels < 3:
+        raise ValueError(
+            f"image has {images.channels} channel{'s' * (images.channels > 1)} (shape {builder.specs['image'].shape} "
+            f"as {images.layout}), but to_gray takes 3 or 4."
+        )
+    weights = dict(zip(("first", "second", "third"), GRAY_WEIGHTS[order], strict=True))
+    for source, target in builder.parts(images, builder.result(images, with_channels(images.layout, None), C=1)):
+        src = builder.read(source)
+        with builder.write(target) as dst:
+            arguments = {**strip_grid.cut(builder, dst, 4), "weights": weights, "samples": samples_of(src)}
+            builder.launch(gray, {"weigh": dst.nbytes}, [dst], src=src, dst=dst, size=dst, **arguments)

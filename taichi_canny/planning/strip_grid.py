@@ -1,0 +1,53 @@
+"""Planning for the kernels that walk down strips: the filters and `resize`."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.frames import Frames, is_interleaved
+from taichi_canny.planning.view import View
+from taichi_canny.runtime.cuda.device import MULTIPROCESSORS, CudaDevice
+from taichi_canny.runtime.device import Device, Grid
+
+GPU_BAND, CPU_BAND = 64, 32  # the most rows in a strip. The CPU's next strip should find them in its first cache.
+CUDA_REGISTERS = 2**16  # in a multiprocessor
+
+
+def pixel_step(rows: View) -> int:
+    """Bytes from a sample to the same channel of the next pixel."""
+    return rows.shape[-1] if is_interleaved(rows) else 1
+
+
+def matching_rows(
+    builder: Builder, images: Frames, results: Frames, scratch_per_frame: int = 0
+) -> Iterator[tuple[View, View]]:
+    """For each part, packed rows to read and tidy rows to fill, with their channels lying alike."""
+    for source, target in builder.parts(images, results, scratch_per_frame=scratch_per_frame):
+        src = builder.read(source)
+        with builder.write(target, images.channels, interleaved=is_interleaved(src)) as dst:
+            yield src, dst
+
+
+def cut(builder: Builder, dst: View, span: int, least_band: int = 1, registers: int | None = None) -> dict[str, Any]:
+    """A kernel's `grid`, and the `strips` of `span` bytes that cover `dst` and give every thread as much to do."""
+    *batch, height, width, channels = dst.shape
+    step, grid = pixel_step(dst), _grid_within(builder.device, registers)
+    planes, across = channels // step, -(-width * step // span)
+    columns = math.prod(batch) * planes * across
+    rounds = -(-columns * height // (grid.workers * (CPU_BAND if grid.contiguous else GPU_BAND)))
+    band = max(-(-height // max(grid.workers * rounds // columns, 1)), least_band)
+    down = -(-height // band)
+    strips = {"count": columns * down, "planes": planes, "down": down, "across": across, "band": band}
+    return {"grid": grid, "strips": strips}
+
+
+def _grid_within(device: Device, registers: int | None) -> Grid:
+    """On CUDA, the threads that can run at once if each has that many registers.
+
+    Taichi tells the compiler to fit two blocks on a multiprocessor, so the block's size also holds it to that many.
+    """
+    if not (registers and isinstance(device, CudaDevice)):
+        return device.grid
+    block = CUDA_REGISTERS // (2 * registers) // 64 * 64
+    return Grid(min(2 * block * device.cuda.attribute(MULTIPROCESSORS), device.grid.workers), block)

@@ -1,0 +1,1 @@
+"""Taichi as a compiler and as a runtime. Only this package touches Taichi's private API."""

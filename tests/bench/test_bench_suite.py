@@ -1,0 +1,194 @@
+"""`benchmarks/` runs, scores its targets rightly and writes the page, so that it cannot rot between GPU runs."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parents[2]))  # `benchmarks` is not installed
+
+from benchmarks import page, plan, publish, targets
+from benchmarks.empty_launch import EMPTY_LAUNCH
+from taichi_canny.bench.report import BASELINE, OUR_NAME, Entry, Report, Result, Run, Spread
+
+ROOT = Path(__file__).parents[2]
+
+
+def python(*arguments):
+    environment = os.environ | {"TAICHI_CANNY_BACKEND": "cpu"}
+    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def result(case, ours, differing=0, **others):
+    """With these times in microseconds."""
+    entries = {OUR_NAME: Entry(Spread(ours, ours, ours), differing=differing)}
+    entries |= {name: Entry(Spread(t, t, t), speedup=t / ours, differing=7) for name, t in others.items()}
+    return Result(getattr(case, "name", case), entries, moved_bytes=1_000_000)
+
+
+def report_of(*results, created="2030-01-01", device="Some GPU"):
+    return Report(created, {"processor": "Some CPU"}, [Run("cuda", device, 16, 1e12, results=list(results))])
+
+
+def standing(title, *results):
+    target = next(target for target in targets.TARGETS if target.title == title)
+    return targets.standing(target, report_of(*results))
+
+
+@pytest.mark.parametrize(
+    "measured, verdict",
+    [
+        (result(targets.FRAME, 40, NPP=120), "aim reached"),
+        (result(targets.FRAME, 60, NPP=120), "reached"),
+        (result(targets.FRAME, 61, NPP=120), "missed"),
+        (result(targets.FRAME, 40, differing=1, NPP=120), "failed"),
+        (result(targets.FRAME, 40, OpenCV=6000), "not run"),
+    ],
+)
+def test_a_target_needs_its_own_peer_an_exact_answer_and_the_ratio(measured, verdict):
+    assert standing("One resident gray 4K frame", measured).verdict == verdict
+
+
+@pytest.mark.parametrize("empty_launch, verdict", [(40, "at the launch limit"), (39, "missed")])
+def test_a_small_frame_may_instead_be_near_an_empty_launch(empty_launch, verdict):
+    measured = result(targets.FULL_HD_FRAME, 50, NPP=38, **{EMPTY_LAUNCH.name: empty_launch})
+    assert standing("One resident gray 1080p frame", measured).verdict == verdict
+
+
+def test_a_row_is_scored_by_its_worst_case_and_needs_them_all():
+    title = "4K `auto_thresholds`, the slowest rule"
+    measured = [result(c, t, **{BASELINE: 50}) for c, t in zip(targets.THRESHOLD_RULES, (10, 100, 20), strict=True)]
+    worst = standing(title, *measured)
+    assert (worst.verdict, worst.ratio, worst.result) == ("missed", 0.5, measured[1])
+    assert standing(title, measured[0], measured[2]).verdict == "not run"
+
+
+def test_a_filter_is_held_to_its_fastest_gpu_peer():
+    measured = result(targets.LARGE_FILTERS["`to_gray`"], 100, NPP=50, torch=400, OpenCV=10)
+    assert standing("8K `to_gray`", measured).ratio == 0.5
+
+
+def test_the_huge_frame_is_scored_per_pixel():
+    times_larger = targets.HUGE_FRAME.pixels / targets.FRAME.pixels
+    measured = result(targets.HUGE_FRAME, 25 * times_larger, **{BASELINE: 50})
+    measured.ours.scratch_bytes = 2 * targets.HUGE_FRAME.pixels
+    measured.entries[BASELINE].scratch_bytes = targets.FRAME.pixels
+    assert standing("16384x16384, per pixel", measured).ratio == pytest.approx(2)
+    assert standing("16384x16384, thrift per pixel", measured).ratio == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("target", [target for target in targets.TARGETS if target.jobs], ids=lambda t: t.title)
+def test_the_short_plan_races_all_that_a_target_needs(target):
+    planned = {job.case: job for job in plan.jobs_for(target.backend, target.few_cores, sweep=False)}
+    for job in target.jobs:
+        assert set(job.peers) <= set(planned[job.case].peers)
+        assert job.baseline in (None, planned[job.case].baseline)
+        assert job.baseline or job.weigh_scratch or any(peer.enters(job.case, target.backend) for peer in job.peers)
+
+
+@pytest.mark.parametrize("backend", ["cuda", "vulkan", "cpu"])
+def test_no_two_cases_share_a_name(backend):
+    names = [job.case.name for job in plan.jobs_for(backend)]
+    assert len(set(names)) == len(names)
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    (tmp_path / "benchmarks/results").mkdir(parents=True)
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "README.md").write_text(f"before\n{publish.START}\nstale\n{publish.END}\nafter\n")
+    return tmp_path
+
+
+def test_the_page_shows_the_latest_figures_and_every_loss(checkout):
+    results = checkout / "benchmarks/results"
+    lost = result(targets.SMALL_FRAME, 26, NPP=13, OpenCV=300, **{EMPTY_LAUNCH.name: 1})
+    report_of(result(targets.FRAME, 999, NPP=120), lost).save(results / "b.json")
+    report_of(result(targets.FRAME, 40, NPP=120), created="2030-01-02").save(results / "a.json")
+    publish.main(["--root", str(checkout)])
+
+    readme, written = (checkout / "README.md").read_text(), (checkout / "docs/benchmarks.md").read_text()
+    assert readme.startswith("before\n") and readme.endswith(f"{publish.END}\nafter\n") and "stale" not in readme
+    assert "| 4K photo | 40.0 | 120 | - |" in readme
+    assert "| Equals `cv2.Canny` | yes | no | no |" in readme
+    assert "| One resident gray 4K frame | NPP | aim reached | 3x | 2x | 3x | 40.0 | - | 40x |" in written
+    assert "cuda: 1 of 2 cases" in written
+    assert "| canny-image-512x512-photo | NPP | 26.0 | 13.0 | 0.5x | 7 differ |" in written
+    assert "canny-image-512x512-photo" in (checkout / "docs/images/benchmark-canny.svg").read_text()
+
+
+def test_the_folder_benchmark_gets_its_section(checkout):
+    run = {"seconds": 2.0, "peak_bytes": 9e8, "report": {"seconds": {"total": 1.9}, "worker_seconds": {"decode": 8.0}}}
+    folder = {
+        "machine": {"device": "Some GPU", "cores": 16},
+        "files": 1000,
+        "equals_opencv": True,
+        "command_first_run": run,
+        "command": [run],
+        "opencv_pool": {"processes": 16, "seconds": [3.0]},
+        "opencv_loop": {"seconds": 20.0, "extrapolated_from_files": 150},
+        "memory": {"once": run, "ten_times": run},
+    }
+    (checkout / "benchmarks/results/folder.json").write_text(json.dumps(folder))
+    report_of(result(targets.FRAME, 40)).save(checkout / "benchmarks/results/a.json")
+    publish.main(["--root", str(checkout)])
+    written = (checkout / "docs/benchmarks.md").read_text()
+    assert "| OpenCV in 16 processes | 3.00 | 1.5x |" in written
+    assert "decode 8.0" in written
+
+
+def test_names_in_a_report_stay_text_on_the_page():
+    written = page.page(report_of(result("a|b <img> *c*", 2, NPP=1), device="[x](y)"), {})
+    assert r"| a\|b \<img\> \*c\* | NPP |" in written
+    assert "[x](y)" not in written
+
+
+def test_publishing_refuses_nothing_two_machines_and_a_readme_without_markers(checkout):
+    results, arguments = checkout / "benchmarks/results", ["--root", str(checkout)]
+    with pytest.raises(SystemExit, match="holds no results"):
+        publish.main(arguments)
+    report_of(result(targets.FRAME, 40)).save(results / "a.json")
+    (checkout / "README.md").write_text("no markers")
+    with pytest.raises(SystemExit, match=r"README\.md needs"):
+        publish.main(arguments)
+    report_of(result(targets.FRAME, 40), device="Another GPU").save(results / "b.json")
+    with pytest.raises(SystemExit, match="keep the reports of one machine"):
+        publish.main(arguments)
+    assert not list((checkout / "docs").iterdir())
+
+
+def test_pytest_benchmarks_writes_both_reports(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which turns pytest-benchmark off
+    ours, theirs = tmp_path / "report.json", tmp_path / "pytest-benchmark.json"
+    case = "canny-numpy-64x64-photo"
+    python("-m", "pytest", "benchmarks", "-k", case, f"--report={ours}", f"--benchmark-json={theirs}")
+    (measured,) = Report.load(ours).runs[0].results
+    assert (measured.case, measured.ours.differing) == (case, 0)
+    assert json.loads(theirs.read_text())["benchmarks"][0]["extra_info"]["case"] == case
+
+
+def test_the_runner_races_and_times_start_up(tmp_path):
+    path = tmp_path / "report.json"
+    printed = python("-m", "benchmarks.run", str(path), "--backend", "cpu", "-k", "canny-numpy-64x64|startup")
+    results = Report.load(path).runs[0].results
+    assert [measured.case for measured in results] == ["canny-numpy-64x64-photo", "startup-cold", "startup-warm"]
+    assert all(measured.ours.one_call and not measured.faults for measured in results)
+    assert "3 cases" in printed
+
+
+def test_the_empty_launch_runs_three_tasks():
+    script = """
+import taichi as ti
+ti.init(arch=ti.cpu, kernel_profiler=True)
+from benchmarks.empty_launch import EMPTY_LAUNCH
+launch = EMPTY_LAUNCH.prepare(None, "cpu").call
+ti.profiler.clear_kernel_profiler_info()
+launch()
+print("tasks:", len(ti.lang.impl.get_runtime().prog.get_kernel_profiler_records()))
+"""
+    assert "tasks: 3" in python("-c", "import os; os.environ['TI_SKIP_VERSION_CHECK'] = 'ON'" + script)

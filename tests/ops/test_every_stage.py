@@ -1,0 +1,100 @@
+"""Every stage gives, for any kind, batch and layout, what it gives for each frame as a plain NumPy array."""
+
+import numpy as np
+import pytest
+from array_kinds import HIGH, KINDS, LOW, as_floats, assert_same, make, scene, to_numpy
+
+import taichi_canny as tc
+from taichi_canny.planning import transfers
+
+FRAMES = scene(2, 2, 13, 19, 3)  # BTHWC
+LAYOUTS = ["BTHWC", "BCTHW", "WBHTC"]
+
+# Each takes an image and its `layout` and `value_range`, and returns images.
+STAGES = {
+    "canny_stages": lambda image, **form: tc.canny_stages(image, LOW, HIGH, **form),
+    "gradients": lambda image, **form: tc.gradients(image, **form),
+    "to_gray": lambda image, **form: [tc.to_gray(image, "rgb", **form)],
+    "gaussian_blur": lambda image, **form: [tc.gaussian_blur(image, 3, **form)],
+    "dilate": lambda image, **form: [tc.dilate(image, 3, **form)],
+    "erode": lambda image, **form: [tc.erode(image, 3, **form)],
+    "resize": lambda image, **form: [tc.resize(image, (23, 9), **form)],
+}
+
+
+def frame_by_frame(function):
+    """Each of a function's results for the frames, stacked as the batch is."""
+    results = [[to_numpy(result) for result in function(frame)] for frame in FRAMES.reshape(-1, *FRAMES.shape[2:])]
+    return [np.reshape(stack, (2, 2, *stack[0].shape)) for stack in zip(*results, strict=True)]
+
+
+def in_layout(frames, layout):
+    """BTHW or BTHWC frames as a stage lays them out."""
+    if frames.ndim == 4 and layout.endswith("C"):
+        layout = layout[:-1]
+    elif frames.ndim == 4:
+        frames = frames[..., None]
+    return frames.transpose(["BTHWC".index(letter) for letter in layout])
+
+
+@pytest.fixture(params=[*KINDS, "split"])
+def batches(request, device, monkeypatch):
+    """The frames in each layout. "split" is NumPy, one frame a launch."""
+    if request.param == "split":
+        monkeypatch.setattr(transfers, "PART_BYTES", 1024)
+        monkeypatch.setattr(device, "plans", {})
+    kind = "numpy" if request.param == "split" else request.param
+    return {layout: make(kind, np.ascontiguousarray(in_layout(FRAMES, layout)), layout) for layout in LAYOUTS}
+
+
+def test_image_stages(batches):
+    for stage in STAGES.values():
+        expected = frame_by_frame(stage)
+        for layout, batch in batches.items():
+            for result, frames in zip(stage(batch, layout=layout), expected, strict=True):
+                assert_same(result, in_layout(frames, layout), like=batch)
+
+
+def test_suppress_and_hysteresis(batches):
+    *_, labels, edges = frame_by_frame(STAGES["canny_stages"])
+    for layout, batch in batches.items():
+        gray = layout.removesuffix("C")
+        found = tc.suppress(*tc.gradients(batch, layout=layout), LOW, HIGH, layout=gray)
+        assert_same(found, in_layout(labels, layout), like=batch)
+        assert_same(tc.hysteresis(found, layout=gray), in_layout(edges, layout), like=batch)
+
+
+def test_pack_chw(batches):
+    for layout, batch in batches.items():
+        assert_same(tc.pack_chw(batch, layout=layout), FRAMES.transpose(0, 1, 4, 2, 3).astype(np.float32), like=batch)
+
+
+def test_auto_thresholds_feed_canny(batches):
+    expected = frame_by_frame(lambda frame: tc.auto_thresholds(frame, "otsu"))
+    (edges,) = frame_by_frame(lambda frame: [tc.canny(frame, *tc.auto_thresholds(frame, "otsu"))])
+    for layout, batch in batches.items():
+        thresholds = tc.auto_thresholds(batch, "otsu", layout=layout)
+        for result, numbers in zip(thresholds, expected, strict=True):
+            assert_same(result, numbers, like=batch)
+        assert_same(tc.canny(batch, *thresholds, layout=layout), in_layout(edges, layout), like=batch)
+
+
+def test_edge_points(batches):
+    frames = [tc.edge_points(frame, LOW, HIGH) for frame in FRAMES.reshape(-1, *FRAMES.shape[2:])]
+    for layout, batch in batches.items():
+        points = tc.edge_points(batch, LOW, HIGH, layout=layout)
+        for name in ("xy", "normal", "magnitude"):
+            assert_same(getattr(points, name), np.concatenate([getattr(frame, name) for frame in frames]), like=batch)
+        assert to_numpy(points.image_index).tolist() == [k for k, frame in enumerate(frames) for _ in frame.xy]
+
+
+@pytest.mark.parametrize("stage", STAGES.values(), ids=STAGES)
+def test_odd_strides_floats_and_empty_batches(stage):
+    expected = frame_by_frame(stage)
+    flipped = np.flip(np.flip(FRAMES).copy())
+    for result, frames in zip(stage(flipped, layout="BTHWC"), expected, strict=True):
+        assert_same(result, frames)
+    for result, frames in zip(stage(FRAMES[:0], layout="BTHWC"), expected, strict=True):
+        assert_same(result, frames[:0])
+    last = stage(as_floats(FRAMES, "float16"), layout="BTHWC", value_range=(0, 1))[-1]
+    assert_same(last, as_floats(expected[-1], "float16") if expected[-1].dtype == np.uint8 else expected[-1])

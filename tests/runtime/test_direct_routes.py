@@ -1,0 +1,211 @@
+"""The routes round Taichi's Python interface, and Taichi's own, which Metal, Windows and stripped builds take."""
+
+import ctypes
+import signal
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+from array_kinds import HIGH, LOW, assert_same, opencv_edges, scene
+from programs import run_program
+
+import taichi_canny as tc
+from taichi_canny.planning import transfers
+from taichi_canny.runtime import copy_threads
+from taichi_canny.runtime.compiler import symbols
+from taichi_canny.runtime.cuda import launch as cuda_launch
+from taichi_canny.runtime.pool import Buffer
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has these routes")
+
+
+def test_a_symbol_is_where_the_loader_put_it(device):
+    from taichi._lib import core
+
+    name = "_ZN6taichi4lang7Program11synchronizeEv"
+    assert symbols.addresses(name) == [symbols.pointer_to(ctypes.CDLL(core.__file__)[name])]
+    assert symbols.addresses(name, name[:-1]) == symbols.addresses(name[1:]) == []
+
+
+@pytest.mark.backend("cuda", "vulkan")
+def test_the_pinned_taichi_takes_the_direct_route(device):
+    assert cuda_launch.launches_directly(device) or type(device).__name__ == "DirectVulkanDevice"
+
+
+@pytest.mark.backend("cuda", "vulkan")
+def test_taichis_own_route_is_exact_too(tmp_path):
+    source = """
+        import cv2
+        from array_kinds import HIGH, LOW, opencv_edges, scene
+        from taichi_canny.runtime.cuda import launch as cuda_launch
+        from taichi_canny.runtime.compiler import symbols
+        from taichi_canny.runtime import session
+
+        symbols.VERSION = "another"
+        for picture in scene(40, 64), scene(21, 35), scene(60, 70)[3:, 1:-2]:
+            edges, around = opencv_edges(picture), np.full(picture.size + 2, 7, np.uint8)
+            with tc.profile() as receipt:
+                assert np.array_equal(tc.canny(picture, LOW, HIGH), edges)
+            assert receipt.uploaded_bytes >= picture.size == receipt.downloaded_bytes and receipt.waits == 1
+            assert np.array_equal(tc.canny(tc.upload(picture), LOW, HIGH).numpy(), edges)
+            assert np.array_equal(tc.canny(picture, LOW, HIGH, out=around[1:-1].reshape(picture.shape)), edges)
+            assert around[0] == around[-1] == 7
+            assert np.array_equal(tc.dilate(picture, 3), cv2.dilate(picture, None))
+            assert len(tc.edge_points(picture, LOW, HIGH).xy) == np.count_nonzero(edges) > 0
+        assert not cuda_launch.launches_directly(session.device) and not hasattr(session.device, "uploads")
+    """
+    run_program(tmp_path, source)
+
+
+@pytest.mark.backend("cuda")
+def test_a_load_that_is_interrupted_can_be_repeated(tmp_path):
+    source = """
+        from taichi_canny.runtime.cuda import ptx
+
+        def interrupt(*arguments):
+            raise KeyboardInterrupt
+
+        adapt, ptx.with_arguments = ptx.with_arguments, interrupt
+        try:
+            check()
+        except KeyboardInterrupt:
+            ptx.with_arguments = adapt
+        assert ptx.with_arguments is adapt
+        check()
+
+        import taichi as ti
+        own = ti.field(ti.i32, 4)
+        own.fill(3)
+        assert own.to_numpy().tolist() == [3] * 4
+    """
+    run_program(tmp_path, source)
+
+
+@pytest.mark.backend("cuda")
+def test_a_kernel_that_is_too_large_to_inline_has_its_arguments_copied(device):
+    pictures = scene(3, 30, 40, 4)
+    results = [tc.canny(tc.upload(picture), 9000, 30000, aperture=7) for picture in pictures]
+    for edges, picture in zip(results, pictures, strict=True):
+        assert_same(edges.numpy(), opencv_edges(picture, low=9000, high=30000, apertureSize=7))
+    assert any(module and module.arguments for module in device.loaded.values())
+
+
+@pytest.mark.backend("vulkan")
+def test_the_programs_own_submissions_keep_their_fences(device):
+    pointer = device._rhi.create_fence
+    real = pointer.value
+    with device.entered():
+        assert pointer.value == device._rhi.no_fence != real
+    with pytest.raises(ValueError, match="aperture"):
+        tc.canny(scene(8, 8), LOW, HIGH, aperture=4)
+    assert pointer.value == real
+
+
+@pytest.mark.backend("vulkan")
+def test_downloads_go_round_the_ring_and_through_it_in_pieces(device, rng, monkeypatch):
+    monkeypatch.setattr(device, "_ring", Buffer(device._ring.handle, 1024))
+    for width in (300, 301, 302, 1023, 1024, 1025, 5000):
+        picture = rng.integers(0, 256, (3, width), np.uint8)
+        assert_same(tc.upload(picture)[1:2].numpy(), picture[1:2])
+
+
+@pytest.mark.backend("vulkan")
+@pytest.mark.parametrize("launches", [3, 5])
+def test_a_wait_between_launches_frees_no_upload_that_is_still_needed(device, monkeypatch, launches):
+    """The thresholds' launch comes between the image's upload and its use, and each part uploads equal sizes."""
+    frames, lows = scene(12, 12, 20), np.arange(12) * 10
+    out = tc.upload(frames, layout="BHW")
+    monkeypatch.setattr(transfers, "PART_BYTES", 500)
+    monkeypatch.setattr(device, "plans", {})
+    monkeypatch.setattr(device, "DRAIN_LAUNCHES", launches)
+    tc.canny(frames, lows, HIGH, mask=np.ones_like(frames), layout="BHW", out=out)
+    assert_same(out.numpy(), opencv_edges(frames, "BHW", low=lows))
+
+
+@pytest.mark.backend("vulkan")
+def test_idle_upload_memory_is_trimmed_at_a_wait(device, monkeypatch):
+    monkeypatch.setattr(device, "DRAIN_BYTES", 10_000)
+    for width in range(100, 300, 20):
+        tc.upload(scene(20, width))
+    tc.synchronize()
+    assert 0 < device.uploads.idle_bytes <= 10_000
+
+
+@pytest.mark.backend("vulkan")
+def test_ctrl_c_at_any_moment_of_a_transfer_harms_nothing(tmp_path):
+    source = """
+        import random, signal
+        from taichi_canny.runtime import session
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for side, longest in (16, 2e-4), (2000, 2e-3):
+            picture = np.random.default_rng(0).integers(0, 256, (side, side), np.uint8)
+            image, moments = tc.upload(picture), random.Random(0)
+            image.numpy()
+            real = session.device._rhi.create_fence.value
+            for _ in range(300):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-6, longest))
+                    for _ in range(200):  # a finaliser can swallow the interrupt
+                        image.numpy()
+                except KeyboardInterrupt:
+                    pass
+            assert np.array_equal(image.numpy(), picture) and session.device._rhi.create_fence.value == real
+        session.device.enter()  # as if the last interrupt had come before the pointer was put back
+    """
+    run_program(tmp_path, source)
+
+
+def test_ctrl_c_waits_for_a_helper_that_is_still_copying(monkeypatch):
+    monkeypatch.setattr(copy_threads, "HELPERS", 1)
+    monkeypatch.setattr(copy_threads, "PIECE_BYTES", 1)
+    started, ended = threading.Event(), []
+
+    def move(first, size):
+        if threading.current_thread() is threading.main_thread():
+            return started.wait(60)
+        started.set()
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        time.sleep(0.1)
+        return ended.append(first)
+
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            copy_threads.Crew().share(move, 2)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert ended
+
+
+@pytest.mark.backend("vulkan")
+def test_uploads_that_have_not_run_keep_their_bytes_and_later_ones_reuse_their_buffers(device):
+    tc.empty_cache()
+    pictures, held = scene(5, 16, 32), []
+    for _ in range(3):
+        images = [tc.upload(picture) for picture in pictures]
+        assert_same(np.stack([image.numpy() for image in images]), pictures)
+        held.append(device.uploads.total_bytes)
+    assert held == [pictures.nbytes] * 3
+    tc.empty_cache()
+    assert device.uploads.total_bytes == 0
+
+
+def test_a_crew_moves_each_piece_once_and_reports_a_helpers_error(monkeypatch):
+    monkeypatch.setattr(copy_threads, "HELPERS", 2)
+    monkeypatch.setattr(copy_threads, "PIECE_BYTES", 10)
+    team, pieces, failed = copy_threads.Crew(), [], threading.Event()
+    team.share(lambda *piece: pieces.append(piece), 45)
+    assert sorted(pieces) == [(0, 10), (10, 10), (20, 10), (30, 10), (40, 5)]
+
+    def fail_on_a_helper(first, size):
+        if threading.current_thread().name == "taichi_canny copy":
+            failed.set()
+            raise OSError("the bus")
+        failed.wait(60)
+
+    with pytest.raises(OSError, match="the bus"):
+        team.share(fail_on_a_helper, 45)
