@@ -2,16 +2,18 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from taichi_canny.interop import dlpack
 from taichi_canny.interop.kind import STALE, Kind, Operand, Spec, register
+from taichi_canny.ops.edge_rules import refuse_deep_picture
 from taichi_canny.planning import levels, transfers
 from taichi_canny.planning.builder import LEVELS, Builder
 from taichi_canny.planning.operation import operation
 from taichi_canny.runtime import session
+from taichi_canny.runtime.compiler import containers
 from taichi_canny.runtime.cuda.device import CudaDevice
 from taichi_canny.runtime.cuda.driver import LEGACY_STREAM
 from taichi_canny.runtime.device import Device
@@ -40,6 +42,7 @@ class Image:
     @property
     def dtype(self) -> Any:
         """A NumPy dtype, or the string "bfloat16", which NumPy lacks."""
+        containers.refuse_as_kernel_argument()
         return self._spec.dtype if self._spec.dtype == "bfloat16" else np.dtype(self._spec.dtype)
 
     @property
@@ -53,6 +56,16 @@ class Image:
 
     def __repr__(self) -> str:
         return f"Image(shape={self.shape}, dtype={self.dtype}, layout={self.layout!r}, on {self._device.backend})"
+
+    def _refuse_comparison(self, other: object = None) -> NoReturn:
+        raise TypeError("A tc.Image is on the device, and has no comparisons or truth value. Test its .numpy().")
+
+    # Python's defaults would answer for the object, so that `edges == 255` would be False whatever the pixels.
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = __bool__ = _refuse_comparison
+
+    def __hash__(self) -> int:
+        containers.refuse_as_kernel_argument()
+        return id(self)
 
     def __getitem__(self, region: slice | tuple[slice, ...]) -> "Image":
         cuts, spec = region if isinstance(region, tuple) else (region,), self._spec
@@ -178,6 +191,7 @@ def upload(
 @operation("upload", "array")
 def _upload(builder: Builder, layout: Any, value_range: Any) -> None:
     spec = builder.specs["array"]
+    refuse_deep_picture(builder, "array")
     layout = builder.layout_of("array", layout, (*LEVELS, "uint16", "int16", "bool"))
     if value_range is not None:
         value_range = levels.resolve_range("array", spec.dtype, value_range, spec.value_range)

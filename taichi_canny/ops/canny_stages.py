@@ -108,6 +108,7 @@ def edges_from_gradients(dx: Any, dy: Any, low: Any, high: Any, l2: bool, out: A
 
 
 def _gradient_results(builder: Builder, images: Frames) -> dict[str, Frames]:
+    edge_rules.refuse_deep_picture(builder, "image")
     dtype, layout = GRADIENT_DTYPES[images.samples == "uint16"], with_channels(images.layout, None)
     return {
         name: builder.result(images, layout, name=f"out[{i}]", dtype=dtype, C=1) for i, name in enumerate(("dx", "dy"))

@@ -33,6 +33,17 @@ def picture_gain(kind: str, dtype: str) -> int:
     return SIXTEEN_BIT_PICTURE if (kind, dtype) == ("PIL", "uint16") else 1
 
 
+def refuse_deep_picture(builder: Builder, name: str) -> None:
+    """For operations whose results would be given thresholds later, but cannot say what scale those are on."""
+    spec = builder.specs[name]
+    if picture_gain(spec.kind, spec.dtype) != 1:
+        raise TypeError(
+            f"{name} is a 16-bit PIL image, whose thresholds are on the 0-255 scale, but the result of "
+            f"{builder.plan.label} would need them on the 0-65535 scale. Pass np.asarray({name}, np.uint16), "
+            f"and multiply the thresholds by {SIXTEEN_BIT_PICTURE}."
+        )
+
+
 def _number_or_array(name: str, value: Any) -> Any:
     """A float, a float64 NumPy array for anything else on the host, or the array as it came."""
     if isinstance(value, numbers.Real):

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import operator
 import pickle
 import weakref
 from types import SimpleNamespace
@@ -211,3 +212,19 @@ def test_an_array_on_an_unknown_device_is_asked_for_a_host_copy():
     assert_same(edges, opencv_edges(PICTURE))
     with pytest.raises(ValueError, match=r"cannot address its device\. Copy it to a NumPy array"):
         tc.canny(on_opencl(lambda: None), LOW, HIGH)
+
+
+@pytest.mark.parametrize("test", ["eq", "ne", "lt", "le", "gt", "ge", "contains"])
+def test_a_comparison_raises_rather_than_answer_for_the_object(test):
+    edges = tc.canny(tc.upload(scene(8, 8)), LOW, HIGH)
+    for other in (255, edges, edges.numpy()):
+        with pytest.raises(TypeError, match=r"\.numpy\(\)"):
+            getattr(operator, test)(edges, other)
+
+
+def test_an_image_has_no_truth_value_but_is_a_key_and_numpy_reads_its_pixels():
+    blank = tc.upload(np.zeros((4, 4), np.uint8))
+    with pytest.raises(TypeError, match=r"\.numpy\(\)"):
+        bool(blank)
+    assert {blank: 1, blank[:]: 2}[blank] == 1
+    assert (np.any(blank), np.sum(np.equal(blank, 0))) == (False, 16)

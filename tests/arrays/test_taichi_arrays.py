@@ -147,3 +147,15 @@ def test_a_failed_ndarray_allocation_is_a_memory_error(ti, monkeypatch):
         with pytest.raises(MemoryError, match="no room for a result of 2,940 bytes"):
             image.to_taichi()
     assert_same(image.to_taichi(), PICTURE.astype(np.int32))
+
+
+def test_an_image_passed_to_a_programs_kernel_names_to_taichi(ti):
+    for annotation in (ti.types.ndarray(), ti.types.ndarray(ti.i32, 2), ti.template()):
+
+        @ti.kernel
+        def clear(pixels: annotation):
+            for i, j in pixels:
+                pixels[i, j] = 0
+
+        with pytest.raises(TypeError, match=r"Pass image\.to_taichi\(\)"):
+            clear(tc.upload(PICTURE))

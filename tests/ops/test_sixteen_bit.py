@@ -116,3 +116,17 @@ def test_a_picture_takes_thresholds_on_the_eight_bit_scale(rng):
     edges = tc.canny(Image.fromarray(levels), 300, 700)
     assert edges.mode == "L"
     assert_array_equal(edges, models.canny(levels, 257 * 300, 257 * 700))
+
+
+@pytest.mark.parametrize("route", [tc.upload, tc.gradients, lambda picture: tc.canny_stages(picture, 300, 700)])
+def test_a_route_that_would_lose_a_pictures_scale_is_refused_with_the_fix(route, allocations):
+    with pytest.raises(TypeError, match=r"16-bit PIL image.*np\.asarray\(\w+, np\.uint16\).*by 257"):
+        route(Image.fromarray(np.zeros((4, 4), np.uint16)))
+    assert not allocations
+
+
+def test_that_fix_gives_the_pictures_edges_by_every_route(rng):
+    picture = Image.fromarray(rng.integers(0, WHITE + 1, (22, 37), np.uint16))
+    expected, levels, pair = tc.canny(picture, 300, 700), np.asarray(picture, np.uint16), (257 * 300, 257 * 700)
+    assert_array_equal(tc.canny(tc.upload(levels), *pair).numpy(), expected)
+    assert_array_equal(tc.hysteresis(tc.suppress(*tc.gradients(levels), *pair)), expected)

@@ -1,5 +1,6 @@
 """What can be learned of a caller's `ti.ndarray` or `ti.field` only through Taichi's private API."""
 
+import sys
 import weakref
 from typing import Any
 
@@ -55,3 +56,9 @@ def cell_shape(container: Any) -> tuple[int, ...]:
 def first_index(container: Any) -> tuple[int, ...]:
     offset = container.snode.ptr.offset if hasattr(container, "snode") else ()
     return tuple(offset) or (0,) * len(container.shape)
+
+
+def refuse_as_kernel_argument() -> None:
+    """For an image's `dtype` and hash, which Taichi reads from a kernel's arguments. Its own errors would mislead."""
+    if sys._getframe(2).f_globals.get("__name__") == "taichi.lang.kernel_impl":
+        raise TypeError("A ti.kernel cannot take a tc.Image. Pass image.to_taichi() as a ti.types.ndarray().")
