@@ -6,7 +6,9 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from taichi_canny.ops.self_check import gives_known_answer
 from taichi_canny.runtime import receipt, session
+from taichi_canny.runtime.device import Device
 from taichi_canny.runtime.receipt import Receipt
 
 
@@ -15,29 +17,42 @@ class DeviceInfo(NamedTuple):
     name: str
 
 
+def active(backend: str = "auto") -> contextlib.AbstractContextManager[Device]:
+    """The backend's device, for this thread alone."""
+    return session.active(gives_known_answer, backend)
+
+
+def choose(backend: str) -> None:
+    """As `init`, but it starts no more than the operations need: on CUDA, no Taichi."""
+    with active(backend):
+        pass
+
+
 def init(backend: str = "auto") -> None:
     """Start a backend now, rather than at the first call. A named backend starts or raises RuntimeError.
 
     "auto" takes the one that TAICHI_CANNY_BACKEND names, or else CUDA, Metal, a Vulkan GPU or the CPU, in that order.
+    It starts Taichi too, so Taichi arrays can be made afterwards. A first call on CUDA does not, and so starts sooner.
     """
-    session.choose(backend)
+    with active(backend) as live:
+        live.taichi()
 
 
 def device() -> DeviceInfo:
     """The backend in use and its device's name. It is started if need be."""
-    with session.active() as live:
+    with active() as live:
         return DeviceInfo(live.backend, live.name)
 
 
 def synchronize() -> None:
     """Wait until all launched work is done. Only timing needs it: reading a result waits by itself."""
-    with session.active() as live:
+    with active() as live:
         live.wait()
 
 
 def empty_cache() -> None:
     """Give the pool's idle buffers back to the device. Results that are still in use stay."""
-    with session.active() as live:
+    with active() as live:
         live.empty_cache()
 
 
@@ -58,7 +73,7 @@ def profile(capacity: int = 65536) -> Iterator[Receipt]:
     if receipt.current():
         raise RuntimeError("profile() is already recording on this thread, and cannot be nested.")
     thread = threading.get_ident()
-    with session.active() as live:
+    with active() as live:
         receipt.recording[thread] = Receipt(capacity, live.timing)
     try:
         yield receipt.recording[thread]

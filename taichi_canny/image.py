@@ -1,22 +1,16 @@
 """The resident image."""
 
 import copy
-from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from taichi_canny.interop import dlpack
-from taichi_canny.interop.kind import STALE, Kind, Operand, Spec, register
-from taichi_canny.ops.edge_rules import refuse_deep_picture
-from taichi_canny.planning import levels, transfers
-from taichi_canny.planning.builder import LEVELS, Builder
-from taichi_canny.planning.operation import operation
+from taichi_canny.interop.kind import STALE, Kind, Operand, Spec
 from taichi_canny.runtime import session
 from taichi_canny.runtime.compiler import containers
-from taichi_canny.runtime.cuda.device import CudaDevice
-from taichi_canny.runtime.cuda.driver import LEGACY_STREAM
-from taichi_canny.runtime.device import Device
+from taichi_canny.runtime.device import DEFAULT_STREAM, Device
 from taichi_canny.runtime.pool import Lease
 
 _STALE = f"{STALE}. Upload it again"
@@ -84,11 +78,11 @@ class Image:
 
     def numpy(self) -> np.ndarray:
         """A copy on the host. bfloat16 comes back as float32."""
-        return _download.run((self,), ())[0]
+        return _copies().download.run((self,), ())[0]
 
     def to_taichi(self) -> Any:
         """A copy on the device, as a `ti.ndarray` of `ti.f32` for floats and of `ti.i32` otherwise."""
-        return _widen.run((self,), ())[0]
+        return _copies().to_taichi.run((self,), ())[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -102,14 +96,15 @@ class Image:
         return Image(self._spec, self._lease, self._device, dict(self.metadata))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Image":
-        duplicate = _duplicate.run((self,), (self.layout, self.value_range))[0]
+        duplicate = _copies().duplicate.run((self,), (self.layout, self.value_range))[0]
         duplicate.metadata = copy.deepcopy(self.metadata, memo)
         return duplicate
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        if self._device.backend not in ("cuda", "cpu"):
+        if not self._device.has_addresses:
             raise BufferError(f"Memory on {self._device.backend} cannot be shared. Use .numpy() or .to_taichi().")
-        return dlpack.CUDA if self._device.backend == "cuda" else dlpack.CPU, 0
+        ordinal = self._device.cuda_ordinal
+        return (dlpack.CPU, 0) if ordinal is None else (dlpack.CUDA, ordinal)
 
     def __dlpack__(
         self, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
@@ -122,29 +117,31 @@ class Image:
         if flipped and copy is False:
             raise BufferError("A flipped view can be exported only as a copy.")
         image = self.__deepcopy__({}) if copy or flipped else self
-        with session.active() as device:
-            image._require(device)
-            if isinstance(device, CudaDevice):
-                image._lease.buffer.exported = True
-                if stream not in (None, -1, 0, dlpack.LEGACY_STREAM):
-                    device.order(LEGACY_STREAM, stream)
+        image._share(stream)
         return dlpack.export(image._spec, image._lease.buffer.handle, image._lease, where[0], max_version)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self._device.backend != "cuda" or self._spec.dtype == "bfloat16":
+        if self._device.cuda_ordinal is None or self._spec.dtype == "bfloat16":
             raise AttributeError("Only a CUDA image that is not bfloat16 has this interface. Use DLPack or .numpy().")
-        self._require(self._device)
-        self._lease.buffer.exported = True
-        return dlpack.array_interface(self._spec, self._lease.buffer.handle) | {"stream": dlpack.LEGACY_STREAM}
+        self._share(DEFAULT_STREAM)
+        spec, address = self._spec, self._lease.buffer.handle + self._spec.offset
+        return dlpack.array_interface(spec.dtype, spec.shape, spec.strides, address) | {"stream": DEFAULT_STREAM}
 
-    def _require(self, device: Device) -> None:
-        if self._device is not device or device.has_ended:
+    def _share(self, stream: int | None) -> None:
+        """Get ready for another library to use the memory, on a stream as DLPack numbers it."""
+        device = self._device
+        session.refuse_after_fork()
+        if device.has_ended:
             raise ValueError(f"The image cannot be used: {_STALE}.")
+        if device.cuda_ordinal is not None:
+            self._lease.buffer.exported = True
+            if stream and stream not in (-1, DEFAULT_STREAM):
+                with session.lock, device.entered():
+                    device.order(DEFAULT_STREAM, stream)
 
 
-@register
-class _Resident(Kind):
+class _ImageKind(Kind):
     name = "Image"
 
     def accepts(self, array: Any) -> bool:
@@ -155,69 +152,26 @@ class _Resident(Kind):
             raise ValueError(_STALE)
         spec, base = array._spec, array._lease.buffer.handle
         if spec.offset > 3 and isinstance(base, int):  # so that regions of one size share a plan
-            return spec._replace(offset=spec.offset & 3), base + (spec.offset & ~3), array, 0
-        return spec, base, array, 0
+            return Operand(spec._replace(offset=spec.offset & 3), base + (spec.offset & ~3), array)
+        return Operand(spec, base, array)
 
     def check_writable(self, array: Any) -> None:
         """They all are."""
 
-    def new(self, spec: Spec, like: Any, device: Device) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
         lease = Lease(device.pool, device.buffer_size(spec.nbytes))
         return Image(spec, lease, device, like.metadata.copy() if type(like) is Image else {}), lease.buffer.handle
 
-
-def upload(
-    array: Any,
-    *,
-    metadata: Mapping[str, Any] | None = None,
-    layout: str | None = None,
-    value_range: tuple[float, float] | None = None,
-) -> Image:
-    """Copy an array of any supported kind to the device. Changing `array` afterwards changes nothing.
-
-    The image remembers its `layout`, and a float image its `value_range` if one is given. float64 becomes float32.
-
-    >>> upload(np.zeros((4, 6, 3), np.uint8), metadata={"camera": 2})[1:3, :4].shape
-    (2, 4, 3)
-    """
-    if metadata is not None and not isinstance(metadata, Mapping):
-        raise TypeError(f"metadata is a {type(metadata).__name__}, but must be a mapping such as a dict.")
-    image = _upload.run((array,), (layout, value_range))[0]
-    if metadata is not None:
-        image.metadata = dict(metadata)
-    return image
+    def first_rows(self, result: Image, count: int) -> Image:
+        spec = result._spec._replace(shape=(count, *result.shape[1:]))
+        return Image(spec, result._lease, result._device, result.metadata)
 
 
-@operation("upload", "array")
-def _upload(builder: Builder, layout: Any, value_range: Any) -> None:
-    spec = builder.specs["array"]
-    refuse_deep_picture(builder, "array")
-    layout = builder.layout_of("array", layout, (*LEVELS, "uint16", "int16", "bool"))
-    if value_range is not None:
-        value_range = levels.resolve_range("array", spec.dtype, value_range, spec.value_range)
-    dtype = "float32" if spec.dtype == "float64" else spec.dtype
-    target = builder.output("out", spec.shape, dtype, layout, value_range or spec.value_range, kind="Image")
-    transfers.copy(builder.plan, builder.array("array"), target)
+IMAGE = _ImageKind()
 
 
-@operation("copy", "image")
-def _duplicate(builder: Builder, layout: Any, value_range: Any) -> None:
-    source = builder.array("image")
-    transfers.copy(builder.plan, source, builder.output("out", source.shape, source.dtype, layout, value_range))
+def _copies() -> ModuleType:
+    """The one import against the layers: operations return images, and an image's copies are operations."""
+    from taichi_canny.ops import copies
 
-
-@operation("numpy", "image")
-def _download(builder: Builder) -> None:
-    source = builder.array("image")
-    dtype = "float32" if source.dtype == "bfloat16" else source.dtype
-    transfers.copy(builder.plan, source, builder.output("out", source.shape, dtype, kind="NumPy"))
-
-
-@operation("to_taichi", "image")
-def _widen(builder: Builder) -> None:
-    source = builder.array("image")
-    if 0 in source.shape:
-        raise ValueError(f"The image has shape {source.shape}, and a ti.ndarray cannot be empty.")
-    builder.plan.require_room(source.nbytes // source.itemsize * 4, "a ti.ndarray of 32-bit samples")
-    dtype = "float32" if "float" in source.dtype else "int32"
-    transfers.copy(builder.plan, source, builder.output("out", source.shape, dtype, kind="Taichi"))
+    return copies

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import taichi_canny as tc
+from taichi_canny import control
 
 
 class Canny:
@@ -28,7 +29,7 @@ class Canny:
         **options: Any,
     ) -> None:
         if backend:
-            tc.init(backend)
+            control.choose(backend)
         self._thresholds = low, high
         self._column = column
         self._output = output

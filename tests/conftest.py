@@ -11,13 +11,17 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import numpy as np
 import pytest
 from hypothesis import settings
+from stage_checks import plan_afresh
 
 import taichi_canny as tc
-from taichi_canny.image import Image, _duplicate
+from taichi_canny import control
+from taichi_canny.image import IMAGE, Image
 from taichi_canny.interop.kind import Place, Spec
+from taichi_canny.ops.copies import duplicate
 from taichi_canny.planning.plan import Plan
 from taichi_canny.runtime import session
 from taichi_canny.runtime.compiler import startup, tracing
+from taichi_canny.runtime.cuda.modules import Modules
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -54,7 +58,7 @@ def _software_vulkan_kept_alive():
 @pytest.fixture
 def device():
     """The live runtime's device, for tests that look inside."""
-    with session.active() as live:
+    with control.active() as live:
         return live
 
 
@@ -77,6 +81,7 @@ def allocations(device, monkeypatch):
     spy(device.pool, "take", lambda nbytes: nbytes)
     spy(device, "new_host_array", lambda *_: "host result")
     spy(tracing, "compile_kernel", lambda *_: "compile")
+    spy(Modules, "get", lambda *_: "compile")
     spy(Plan, "execute", lambda *_: "launch")
     return events
 
@@ -87,7 +92,7 @@ def small_grid(device, monkeypatch):
     monkeypatch.setattr(
         device, "grid", device.grid._replace(workers=8, block=min(device.grid.block, 2), contiguous=False)
     )
-    monkeypatch.setattr(device, "plans", {})
+    plan_afresh(device, monkeypatch)
 
 
 @pytest.fixture
@@ -101,10 +106,8 @@ def dirty_scratch(device, monkeypatch):
         if not busy:
             busy.append(True)
             shape = (nbytes // 4, 4)
-            whole = Image(
-                Spec("Image", Place.DEVICE, "uint8", shape, (4, 1)), SimpleNamespace(buffer=buffer), device, {}
-            )
-            _duplicate.run((noise.integers(0, 256, shape, np.uint8),), (None, None), (whole,))
+            whole = Image(Spec(IMAGE, Place.DEVICE, "uint8", shape, (4, 1)), SimpleNamespace(buffer=buffer), device, {})
+            duplicate.run((noise.integers(0, 256, shape, np.uint8),), (None, None), (whole,))
             busy.clear()
         return buffer
 

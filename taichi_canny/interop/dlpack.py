@@ -9,7 +9,6 @@ import numpy as np
 from taichi_canny.interop.kind import ITEM_BYTES, Spec, contiguous_strides, known_dtype
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13  # DLDeviceType
-LEGACY_STREAM = 1  # as DLPack and the CUDA array interface number it
 _FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}  # DLDataTypeCode
 
 
@@ -63,11 +62,10 @@ def describe(capsule: Any) -> tuple[int, str, tuple[int, ...], tuple[int, ...]]:
     return (tensor.data or 0) + tensor.byte_offset, dtype, shape, steps or contiguous_strides(shape, size)
 
 
-def array_interface(spec: Spec, base: int) -> dict[str, Any]:
+def array_interface(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], address: int) -> dict[str, Any]:
     """What NumPy's and CUDA's array interfaces share. bfloat16 is shown as its bits."""
-    typestr = np.dtype("uint16" if spec.dtype == "bfloat16" else spec.dtype).str
-    address = base + spec.offset
-    return {"shape": spec.shape, "strides": spec.strides, "typestr": typestr, "data": (address, False), "version": 3}
+    typestr = np.dtype("uint16" if dtype == "bfloat16" else dtype).str
+    return {"shape": shape, "strides": strides, "typestr": typestr, "data": (address, False), "version": 3}
 
 
 def export(spec: Spec, base: int, owner: Any, device_type: int, max_version: tuple[int, int] | None) -> Any:
@@ -76,7 +74,8 @@ def export(spec: Spec, base: int, owner: Any, device_type: int, max_version: tup
     NumPy builds it, over memory that it never reads, because its deleter is C: one written with ctypes
     could be called after the interpreter has gone.
     """
-    array: Any = np.asarray(SimpleNamespace(__array_interface__=array_interface(spec, base), owner=owner))
+    interface = array_interface(spec.dtype, spec.shape, spec.strides, base + spec.offset)
+    array: Any = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
     # Without a version, NumPy imports the capsule as read-only.
     versioned = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
     capsule = array.__dlpack__(max_version=max_version) if versioned else array.__dlpack__()

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from taichi_canny.image import IMAGE
 from taichi_canny.interop import dlpack
-from taichi_canny.interop.host import NumPy, dtype_name, open_host
+from taichi_canny.interop.host import NUMPY, dtype_name, open_host
 from taichi_canny.interop.kind import (
     ITEM_BYTES,
-    KINDS,
     Kind,
     Operand,
     Place,
@@ -18,46 +18,44 @@ from taichi_canny.interop.kind import (
     allocate_again,
     contiguous_strides,
     note_detour,
-    register,
     require_first_gpu,
 )
 from taichi_canny.runtime import receipt
-from taichi_canny.runtime.cuda.device import CudaDevice
-from taichi_canny.runtime.device import Device
+from taichi_canny.runtime.device import DEFAULT_STREAM, Device
 
 
-def _open_capsule(capsule: Any, kind: str, place: Place) -> Operand:
+def _open_capsule(capsule: Any, kind: Kind, place: Place) -> Operand:
     address, dtype, shape, strides = dlpack.describe(capsule)
-    return Spec(kind, place, dtype, shape, strides, address & 3), address & ~3, capsule, 0
+    return Operand(Spec(kind, place, dtype, shape, strides, address & 3), address & ~3, capsule)
 
 
-@register
-class CuPy(Kind):
+class _CuPy(Kind):
     name = "CuPy"
+    converts_results = True
 
     def accepts(self, array: Any) -> bool:
         return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
 
     def open(self, array: Any, device: Device) -> Operand:
         cuda = sys.modules["cupy"].cuda
-        if device.backend != "cuda" or cuda.runtime.is_hip:
+        if device.cuda_ordinal is None or cuda.runtime.is_hip:
             note_detour(array.device, device, array.nbytes)
-            return open_host(array.get(), self.name)
+            return open_host(array.get(), self)
         require_first_gpu(array.data.device_id)
         address = array.data.ptr
-        spec = Spec(self.name, Place.DEVICE, dtype_name(array.dtype), array.shape, array.strides, address & 3)
-        return spec, address & ~3, array, cuda.get_current_stream(0).ptr
+        spec = Spec(self, Place.DEVICE, dtype_name(array.dtype), array.shape, array.strides, address & 3)
+        return Operand(spec, address & ~3, array, cuda.get_current_stream(0).ptr or DEFAULT_STREAM)
 
     def check_writable(self, array: Any) -> None:
         """They all are."""
 
     def written(self, array: Any, operand: Operand) -> None:
-        if operand[2] is not array:
-            array[...] = self.deliver(operand[2], array)
+        if operand.owner is not array:
+            array[...] = self.deliver(operand.owner, array)
 
-    def new(self, spec: Spec, like: Any, device: Device) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
         if spec.place is Place.HOST:
-            return NumPy().new(spec, like, device)
+            return NUMPY.new(spec, like, device, stream)
         cupy = sys.modules["cupy"]
         with like.device:
             try:
@@ -74,9 +72,10 @@ class CuPy(Kind):
             return sys.modules["cupy"].asarray(result, blocking=True)
 
 
-@register
-class Jax(Kind):
+class _Jax(Kind):
     name = "JAX"
+    converts_results = True
+    slices_cheaply = False  # it compiles a slice for each count
     stream_ordered = False
 
     def accepts(self, array: Any) -> bool:
@@ -88,16 +87,16 @@ class Jax(Kind):
         if len(array.devices()) > 1:
             raise ValueError("it is spread over several devices. Pass one of its `addressable_shards` at a time")
         if array.device.platform != "cpu":
-            if device.backend == "cuda" and array.__dlpack_device__()[0] == dlpack.CUDA:
+            if device.cuda_ordinal is not None and array.__dlpack_device__()[0] == dlpack.CUDA:
                 require_first_gpu(array.__dlpack_device__()[1])
-                return _open_capsule(array.__dlpack__(stream=dlpack.LEGACY_STREAM), self.name, Place.DEVICE)
+                return _open_capsule(array.__dlpack__(stream=DEFAULT_STREAM), self, Place.DEVICE)
             note_detour(array.device, device, array.nbytes)
-        return open_host(np.asarray(array), self.name)
+        return open_host(np.asarray(array), self)
 
-    def new(self, spec: Spec, like: Any, device: Device) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
         # JAX never lets others write to its memory, so it takes over ours.
         if spec.place is Place.DEVICE:
-            return KINDS["Image"].new(spec, None, device)
+            return IMAGE.new(spec._replace(kind=IMAGE), None, device, stream)
         result = np.empty(spec.shape, spec.dtype)
         return result, result.ctypes.data
 
@@ -109,12 +108,11 @@ class Jax(Kind):
         return jax.device_put(result, like.device)
 
 
-@register
-class Protocols(Kind):
+class _Protocols(Kind):
     """Arrays of libraries that we cannot allocate for. Their results are `tc.Image`s."""
 
     name = "DLPack"
-    result_kind = "Image"
+    result_kind = IMAGE
     stream_ordered = False
 
     def accepts(self, array: Any) -> bool:
@@ -123,12 +121,12 @@ class Protocols(Kind):
     def open(self, array: Any, device: Device) -> Operand:
         where, ordinal = array.__dlpack_device__() if hasattr(array, "__dlpack__") else (dlpack.CUDA, None)
         if where in (dlpack.CPU, dlpack.CUDA_HOST):
-            return _open_capsule(dlpack.capsule_of(array), self.name, Place.HOST)
-        if where not in (dlpack.CUDA, dlpack.CUDA_MANAGED) or not isinstance(device, CudaDevice):
+            return _open_capsule(dlpack.capsule_of(array), self, Place.HOST)
+        if where not in (dlpack.CUDA, dlpack.CUDA_MANAGED) or device.cuda_ordinal is None:
             return self._through_host(array, where, device)
         if ordinal is not None:
             require_first_gpu(ordinal)
-            return _open_capsule(dlpack.capsule_of(array, stream=dlpack.LEGACY_STREAM), self.name, Place.DEVICE)
+            return _open_capsule(dlpack.capsule_of(array, stream=DEFAULT_STREAM), self, Place.DEVICE)
         interface = array.__cuda_array_interface__
         address, shape = interface["data"][0], tuple(interface["shape"])
         if not np.dtype(interface["typestr"]).isnative or interface.get("mask") is not None:
@@ -137,8 +135,8 @@ class Protocols(Kind):
         if address:
             require_first_gpu(device.ordinal_of(address))
         strides = tuple(interface.get("strides") or contiguous_strides(shape, ITEM_BYTES[dtype]))
-        spec = Spec(self.name, Place.DEVICE, dtype, shape, strides, address & 3)
-        return spec, address & ~3, array, interface.get("stream") or 0
+        spec = Spec(self, Place.DEVICE, dtype, shape, strides, address & 3)
+        return Operand(spec, address & ~3, array, interface.get("stream") or DEFAULT_STREAM)
 
     def _through_host(self, array: Any, where: int, device: Device) -> Operand:
         try:
@@ -147,11 +145,14 @@ class Protocols(Kind):
             capsule = None
         if capsule is None or not dlpack.is_on_host(capsule):
             raise ValueError(f"the {device.backend} backend cannot address its device. Copy it to a NumPy array")
-        operand = _open_capsule(capsule, self.name, Place.HOST)
-        note_detour(f"DLPack device type {int(where)}", device, operand[0].nbytes)
+        operand = _open_capsule(capsule, self, Place.HOST)
+        note_detour(f"DLPack device type {int(where)}", device, operand.spec.nbytes)
         return operand
 
     def check_writable(self, array: Any) -> None:
         # Only this interface says whether an array may be written, and on which stream it is read next.
         if hasattr(array, "__dlpack__") or array.__cuda_array_interface__["data"][1]:
             raise TypeError(f"a {type(array).__name__} is not known to be writable. Leave `out` out")
+
+
+CUPY, JAX, PROTOCOLS = _CuPy(), _Jax(), _Protocols()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from taichi_canny.interop.kind import Kind, Operand, Place, Spec, known_dtype, register
+from taichi_canny.interop.kind import Kind, Operand, Place, Spec, known_dtype
 from taichi_canny.runtime.device import Device
 
 
@@ -15,41 +15,40 @@ def dtype_name(dtype: np.dtype) -> str:  # `dtype.name` is slow
     return known_dtype(dtype.name)
 
 
-def open_host(array: np.ndarray, kind: str) -> Operand:
+def open_host(array: np.ndarray, kind: Kind) -> Operand:
     dtype = dtype_name(array.dtype)
     if not array.dtype.isnative:
         array = array.astype(dtype)
     address = array.ctypes.data
-    return Spec(kind, Place.HOST, dtype, array.shape, array.strides, address & 3), address & ~3, array, 0
+    return Operand(Spec(kind, Place.HOST, dtype, array.shape, array.strides, address & 3), address & ~3, array)
 
 
-@register
-class NumPy(Kind):
+class _NumPy(Kind):
     name = "NumPy"
 
     def accepts(self, array: Any) -> bool:
         return isinstance(array, np.ndarray)
 
     def open(self, array: Any, device: Device) -> Operand:
-        return open_host(array, self.name)
+        return open_host(array, self)
 
     def check_writable(self, array: Any) -> None:
         if not array.flags.writeable:
             raise ValueError("it is read-only")
 
     def written(self, array: Any, operand: Operand) -> None:
-        if operand[2] is not array:
-            array[...] = operand[2]
+        if operand.owner is not array:
+            array[...] = operand.owner
 
-    def new(self, spec: Spec, like: Any, device: Device) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
         # NumPy knows "bfloat16" once ml_dtypes is imported, as it must be for an input of that type.
         result = device.new_host_array(spec.shape, np.dtype(spec.dtype))
         return result, result.ctypes.data
 
 
-@register
-class Pil(Kind):
+class _Pil(Kind):
     name = "PIL"
+    converts_results = True
 
     def accepts(self, array: Any) -> bool:
         return "PIL.Image" in sys.modules and isinstance(array, sys.modules["PIL.Image"].Image)
@@ -57,10 +56,10 @@ class Pil(Kind):
     def open(self, array: Any, device: Device) -> Operand:
         from taichi_canny.interop.pillow import as_shown
 
-        spec, base, pixels, stream = open_host(as_shown(array), self.name)
-        return spec._replace(layout="HWC"[: pixels.ndim]), base, pixels, stream
+        pixels = open_host(as_shown(array), self)
+        return pixels._replace(spec=pixels.spec._replace(layout="HWC"[: len(pixels.spec.shape)]))
 
-    new = NumPy.new
+    new = _NumPy.new
 
     def deliver(self, result: Any, like: Any) -> Any:
         from PIL import Image
@@ -68,3 +67,6 @@ class Pil(Kind):
         if result.dtype != np.uint8 or result.ndim not in (2, 3):
             return result
         return Image.fromarray(result[..., 0] if result.shape[2:] == (1,) else result)
+
+
+NUMPY, PIL = _NumPy(), _Pil()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from taichi_canny.runtime import receipt
-from taichi_canny.runtime.device import Device
+from taichi_canny.runtime.device import DEFAULT_STREAM, Device
 
 ITEM_BYTES = {"bool": 1, "bfloat16": 2} | {
     f"{family}{8 * size}": size for family in ("uint", "int", "float") for size in (1, 2, 4, 8)
@@ -25,7 +25,7 @@ class Place(enum.IntEnum):
 class Spec(NamedTuple):
     """All that a plan depends on. Two arrays with equal specs differ only in address."""
 
-    kind: str
+    kind: "Kind"
     place: Place
     dtype: str
     shape: tuple[int, ...]
@@ -39,16 +39,22 @@ class Spec(NamedTuple):
         return math.prod(self.shape) * ITEM_BYTES[self.dtype]
 
 
-# An opened array: its spec; its base (a word-aligned address, or a Taichi container); the object that keeps
-# the memory alive; and the CUDA stream that it is used on, or 0 for the default one.
-Operand = tuple[Spec, Any, Any, int]
+class Operand(NamedTuple):
+    """An opened array."""
+
+    spec: Spec
+    base: Any  # a word-aligned address, a buffer without an address, or a Taichi container
+    owner: Any  # what keeps the memory alive
+    stream: int = DEFAULT_STREAM  # the CUDA stream that it is used on
 
 
 class Kind:
     """The adapter for one family of arrays."""
 
     name: str
-    result_kind: str | None = None  # if results are of another kind
+    result_kind: "Kind | None" = None  # if results are of another kind
+    converts_results = False  # whether it has a `deliver`
+    slices_cheaply = True  # whether `first_rows` costs the same for any count
     stream_ordered = True  # whether its allocator waits for the operand's stream before it reuses memory
 
     def accepts(self, array: Any) -> bool:
@@ -64,38 +70,16 @@ class Kind:
     def written(self, array: Any, operand: Operand) -> None:
         """Finish with an `out` that has been filled."""
 
-    def new(self, spec: Spec, like: Any, device: Device) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
         """Allocate a contiguous result for the input `like`. Returns it and its base."""
         raise NotImplementedError
 
     def deliver(self, result: Any, like: Any) -> Any:
         """Turn what `new` made, now filled, into what the caller gets."""
-        return result
+        raise NotImplementedError
 
-
-KINDS: dict[str, Kind] = {}  # by name, in the order that they are asked
-_by_type: dict[type, Kind] = {}
-
-
-def register(kind: type[Kind]) -> type[Kind]:
-    KINDS[kind.name] = kind()
-    return kind
-
-
-def kind_of(array: Any) -> Kind:
-    found = _by_type.get(type(array))
-    if found is None:
-        # The protocols come last: most named kinds speak them too.
-        ranked = sorted(KINDS.values(), key=lambda kind: kind.name == "DLPack")
-        found = next((kind for kind in ranked if kind.accepts(array)), None)
-        if found is None:
-            raise TypeError(
-                f"it is a {type(array).__name__}, and must be a NumPy, torch, CuPy, JAX or Taichi array, "
-                "a PIL image or a tc.Image"
-            )
-        if found.name != "DLPack":  # which may depend on the instance, such as on its device
-            _by_type[type(array)] = found
-    return found
+    def first_rows(self, result: Any, count: int) -> Any:
+        return result[:count]
 
 
 def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -114,7 +98,7 @@ def allocate_again(allocate: Callable[[], Any], spec: Spec, device: Device) -> A
     try:
         return allocate()
     except (MemoryError, RuntimeError) as error:
-        raise MemoryError(f"{spec.kind} has no room for a result of {spec.nbytes:,} bytes") from error
+        raise MemoryError(f"{spec.kind.name} has no room for a result of {spec.nbytes:,} bytes") from error
 
 
 def require_first_gpu(ordinal: int) -> None:

@@ -4,6 +4,7 @@ import functools
 import sys
 from typing import Any
 
+from taichi_canny.image import IMAGE
 from taichi_canny.interop.kind import (
     ITEM_BYTES,
     STALE,
@@ -14,41 +15,40 @@ from taichi_canny.interop.kind import (
     allocate_again,
     contiguous_strides,
     known_dtype,
-    register,
 )
 from taichi_canny.runtime import receipt
 from taichi_canny.runtime.compiler import containers
 from taichi_canny.runtime.device import Device
 
 
-@register
-class Taichi(Kind):
+class _Taichi(Kind):
     name = "Taichi"
-    result_kind = "Image"
+    result_kind = IMAGE
 
     def accepts(self, array: Any) -> bool:
         ti = sys.modules.get("taichi")
         return ti is not None and isinstance(array, ti.Ndarray | ti.ScalarField | ti.MatrixField)
 
     def open(self, array: Any, device: Device) -> Operand:
-        if not containers.belongs_to(array, device):
+        if containers.is_stale(array):
             raise ValueError(f"{STALE}. Create it again")
         if not containers.is_placed(array):
             raise ValueError("it is a field without a shape. Give it one, or place it first")
-        is_ndarray, cell = isinstance(array, sys.modules["taichi"].Ndarray), containers.cell_shape(array)
+        is_ndarray, cell = containers.is_ndarray(array), containers.cell_shape(array)
         shape = (*array.shape, *(cell[:1] if not is_ndarray and cell[1:] == (1,) else cell))  # a column is a vector
         dtype = known_dtype(containers.dtype_name(array))
         base, place = array, Place.OPAQUE
-        if is_ndarray and device.backend in ("cuda", "cpu"):
-            base, place = containers.address_of(array, device), Place.DEVICE
+        if is_ndarray and device.has_addresses:
+            base, place = containers.address_of(array, device.taichi()), Place.DEVICE
         elif not array.shape:
             raise ValueError("it has no axes. Pass its value instead")
-        return Spec(self.name, place, dtype, shape, contiguous_strides(shape, ITEM_BYTES[dtype])), base, array, 0
+        return Operand(Spec(self, place, dtype, shape, contiguous_strides(shape, ITEM_BYTES[dtype])), base, array)
 
     def check_writable(self, array: Any) -> None:
         """They all are."""
 
-    def new(self, spec: Spec, like: Any, device: Device) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
+        device.taichi()
         ti = sys.modules["taichi"]
         allocate = functools.partial(ti.ndarray, getattr(ti, spec.dtype), spec.shape)
         try:
@@ -56,4 +56,7 @@ class Taichi(Kind):
         except RuntimeError:
             result = allocate_again(allocate, spec, device)
         receipt.count(waits=int(spec.place is Place.OPAQUE))  # there Taichi waits while it clears a new ndarray
-        return result, self.open(result, device)[1]
+        return result, self.open(result, device).base
+
+
+TAICHI = _Taichi()

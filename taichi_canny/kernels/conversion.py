@@ -2,16 +2,16 @@
 
 from typing import Any, NamedTuple
 
-import taichi as ti
-
-from taichi_canny.kernels.common.memory import Static, Words, ceil_divide, divide, locate, share, write_clipped
-from taichi_canny.runtime.compiler.records import Record
+from taichi_canny.kernels.common.memory import Words, ceil_divide, divide, locate, share, write_clipped
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.device import Grid
+from taichi_canny.runtime.kernel import F32, I32, Record, Static
 
 # Four axes of runs. A run is contiguous in the destination, and is `length` groups of `group` samples.
-Extent: Any = Record(a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, length=ti.i32)
+Extent: Any = Record(a=I32, b=I32, c=I32, d=I32, length=I32)
 # Strides along those axes, from one group to the next, and inside a group.
-Walk: Any = Record(offset=ti.i32, a=ti.i32, b=ti.i32, c=ti.i32, d=ti.i32, along=ti.i32, within=ti.i32)
-Range: Any = Record(low=ti.f32, high=ti.f32, scale=ti.f32)
+Walk: Any = Record(offset=I32, a=I32, b=I32, c=I32, d=I32, along=I32, within=I32)
+Range: Any = Record(low=F32, high=F32, scale=F32)
 
 BATCH = 8  # samples that a thread reads before it stores any, so that their loads overlap
 GPU_WORDS, CPU_WORDS = 16, 64  # per item, to spread the cost of finding a run
@@ -93,8 +93,8 @@ def convert(
     entries: Walk,  # in entries: where each sample's 256 start
     extent: Extent,
     limits: Range,
-    how: Static,
-    grid: Static,
+    how: Conversion,
+    grid: Grid,
 ):
     depth, batch_words = ti.static(how.target_depth, BATCH * how.target_depth // 4)
     neighbours, item_words = ti.static((1, CPU_WORDS) if grid.contiguous else (GPU_NEIGHBOURS, GPU_WORDS))

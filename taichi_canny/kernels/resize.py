@@ -6,16 +6,16 @@ Vectors hold a value for each byte of those pixels. `resize_tables` describes th
 import math
 from typing import Any, NamedTuple
 
-import taichi as ti
-
-from taichi_canny.kernels.common.memory import Rows, Samples, Size, Static, Words, read_samples, share
+from taichi_canny.kernels.common.memory import Rows, Samples, Size, Words, read_samples, share
 from taichi_canny.kernels.common.strips import Strips, join_bytes, locate_strip, plane_start, write_strip
 from taichi_canny.kernels.conversion import round_half_even
-from taichi_canny.runtime.compiler.records import Record
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.device import Grid
+from taichi_canny.runtime.kernel import F32, I32, U32, Record, Static
 
-Source: Any = Record(height=ti.i32, width=ti.i32)
+Source: Any = Record(height=I32, width=I32)
 # A block's mean is its sum times `share`, plus `bias`, rounded. `zero` is never set: see `settled`.
-Averaging: Any = Record(rule=ti.i32, share=ti.f32, bias=ti.f32, zero=ti.u32)
+Averaging: Any = Record(rule=I32, share=F32, bias=F32, zero=U32)
 BLEND, BLOCKS, AREAS = range(3)  # the rules
 
 
@@ -207,7 +207,7 @@ def resize(
     table: Words,  # an entry for each column of the target, and then for each row
     averaging: Averaging,
     method: Static,
-    grid: Static,
+    grid: Grid,
 ):
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):

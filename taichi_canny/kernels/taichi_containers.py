@@ -3,11 +3,10 @@
 Only these kernels may use an optional device type, and only because the caller's container already does.
 """
 
-import taichi as ti
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Array, Static
 
-from taichi_canny.kernels.common.memory import Static
-
-Flat = ti.types.ndarray(ndim=1)
+Flat = Array(dtype=None)
 
 
 @ti.func
@@ -42,8 +41,6 @@ def copy_field(container: Static, flat: Flat, origin: Static, element: Static, s
 
 
 @ti.kernel
-def copy_ndarray(
-    container: ti.types.ndarray(needs_grad=False), flat: Flat, origin: Static, element: Static, store: Static
-):
+def copy_ndarray(container: Array(dtype=None, rank=None), flat: Flat, origin: Static, element: Static, store: Static):
     """For Vulkan and Metal, which bind an ndarray only as its own type and rank."""
     copy_cells(container, flat, origin, element, store)

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-import taichi as ti
-
-from taichi_canny.kernels.common.memory import Rows, Size, Static, Words, frame_start, read_samples, share
+from taichi_canny.kernels.common.memory import Rows, Samples, Size, Words, frame_start, read_samples, share
 from taichi_canny.kernels.common.strips import Strips, join_bytes, locate_strip
-from taichi_canny.runtime.compiler.records import Record
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.device import Grid
+from taichi_canny.runtime.kernel import U32, Record
 
-Weights: Any = Record(first=ti.u32, second=ti.u32, third=ti.u32)  # of the channels, out of 2**15
+Weights: Any = Record(first=U32, second=U32, third=U32)  # of the channels, out of 2**15
 
 
 @ti.kernel
-def gray(
+def to_gray(
     src: Words,
     src_at: Rows,
     dst: Words,
@@ -20,8 +20,8 @@ def gray(
     size: Size,
     strips: Strips,
     weights: Weights,
-    samples: Static,
-    grid: Static,
+    samples: Samples,
+    grid: Grid,
 ):
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):

@@ -6,12 +6,9 @@ Both operations keep a result in the top byte of a word, above bits that do not 
 
 from typing import Any, NamedTuple
 
-import taichi as ti
-
 from taichi_canny.kernels.common.memory import (
     Rows,
     Size,
-    Static,
     Words,
     align_words,
     divide,
@@ -21,12 +18,14 @@ from taichi_canny.kernels.common.memory import (
 )
 from taichi_canny.kernels.common.strips import Strips, join_bytes, locate_strip, plane_start, write_strip
 from taichi_canny.kernels.conversion import read_sample
-from taichi_canny.runtime.compiler.records import Record
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.device import Grid
+from taichi_canny.runtime.kernel import I32, U32, Passes, Record, Static
 
 MAX_SLIDING = 15  # the largest window that `slide` keeps in registers
 # From the window's start. Both halves are given: a compiler that sees the symmetry shares products, at a loss.
-Taps: Any = Record(**{str(index): ti.u32 for index in range(MAX_SLIDING)})
-Counts: Any = Record(across=ti.i32, down=ti.i32)
+Taps: Any = Record(**{str(index): U32 for index in range(MAX_SLIDING)})
+Counts: Any = Record(across=I32, down=I32)
 
 
 class Window(NamedTuple):
@@ -194,9 +193,9 @@ def slide(
     strips: Strips,
     across: Taps,
     down: Taps,
-    invert: ti.u32,  # every bit, to erode
-    window: Static,
-    grid: Static,
+    invert: U32,  # every bit, to erode
+    window: Window,
+    grid: Grid,
 ):
     """A small square window in one pass. Each row read joins the totals of all the rows that it bears on."""
     before, after, span = ti.static(window.size // 2, (window.size - 1) // 2, window.span)
@@ -246,10 +245,10 @@ def gather(
     strips: Strips,
     taps: Words,  # (offset, weight) of each tap across, and then of each tap down
     counts: Counts,
-    invert: ti.u32,
-    window: Static,
-    grid: Static,
-    passes: Static,
+    invert: U32,
+    window: Window,
+    grid: Grid,
+    passes: Passes("horizontal", "vertical"),
 ):
     """Any window, in two passes over lists of taps."""
     span, kept = ti.static(window.span, window.carried_words)

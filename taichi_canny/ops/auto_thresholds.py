@@ -1,21 +1,30 @@
 """Thresholds chosen from each image's own histogram."""
 
 import math
-from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from taichi_canny.interop.kind import Place
+from taichi_canny.kernels.auto_thresholds import choose
+from taichi_canny.kernels.auto_thresholds.histogram import (
+    BUNDLE,
+    MAX_SLICED_UNITS,
+    SLICED_LEVELS,
+    STACKED_UNITS,
+    UNIT_ROWS,
+)
+from taichi_canny.kernels.auto_thresholds.magnitudes import BINS, SPARE_WORDS
+from taichi_canny.kernels.auto_thresholds.sum_tree import FAN, Census
 from taichi_canny.ops import edge_rules
 from taichi_canny.ops.canny_passes import DEPTHS, arithmetic, band_rows, in_lanes, samples_of
 from taichi_canny.ops.checks import several
+from taichi_canny.ops.define import operation
 from taichi_canny.planning import levels, steps, transfers
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.frames import Frames, is_interleaved
-from taichi_canny.planning.operation import operation
-from taichi_canny.planning.view import View
+from taichi_canny.planning.step_list import unused
 from taichi_canny.runtime.device import Grid
 
 FACTORS = {"median": (0.67, 1.33), "otsu": (0.5, 1.0), "quantile": (0.4, 1.0)}  # each method's low and high
@@ -99,8 +108,6 @@ def _factor(name: str, value: Any, default: float) -> dict[str, int]:
 
 def _sliced_readers(grid: Grid, frames: int, units: int, bins: int) -> int:
     """Per frame, in whole bundles. Those can fill the device so badly that a few shorter rounds are quicker."""
-    from taichi_canny.kernels.auto_thresholds.histogram import BUNDLE, MAX_SLICED_UNITS, SLICED_LEVELS
-
     room, fewest = max(grid.heavy.workers * SLICED_LEVELS // bins, 1), -(-units // (MAX_SLICED_UNITS * BUNDLE))
     choices = [BUNDLE * max(min(rounds * room // frames, units // 4) // BUNDLE, fewest) for rounds in range(1, 5)]
     return min(choices, key=lambda readers: -(-readers * frames // room) * (units / readers + SLICED_COPY_COST))
@@ -118,17 +125,13 @@ def _readers_and_copies(way: str, grid: Grid, frames: int, units: int, bins: int
     return readers, readers * (4 if bins <= min(units, 256) else 1)
 
 
-def _to_picture_scale(view: View) -> steps.Step:
+def _to_picture_scale(value: np.ndarray) -> np.float32:
     """Undo the factor that `canny` gives a 16-bit picture's thresholds, without changing their floors."""
-
-    def step(slots: Sequence[Any], numbers: int) -> None:
-        value, gain = steps.as_numpy(view, slots), edge_rules.SIXTEEN_BIT_PICTURE
-        floor, scaled = math.floor(value.item()), np.float32(value.item() / gain)
-        if math.floor(float(scaled) * gain) != floor:
-            scaled = np.nextafter(scaled, np.float32(np.inf if float(scaled) * gain < floor else 0))
-        value[...] = scaled
-
-    return step
+    gain = edge_rules.SIXTEEN_BIT_PICTURE
+    floor, scaled = math.floor(value.item()), np.float32(value.item() / gain)
+    if math.floor(float(scaled) * gain) != floor:
+        scaled = np.nextafter(scaled, np.float32(np.inf if float(scaled) * gain < floor else 0))
+    return scaled
 
 
 @operation("auto_thresholds", "image", outs=("out[0]", "out[1]"))
@@ -143,11 +146,6 @@ def _thresholds(
     high_factor: Any,
     quantile: Any,
 ) -> None:
-    from taichi_canny.kernels.auto_thresholds import choose
-    from taichi_canny.kernels.auto_thresholds.histogram import STACKED_UNITS, UNIT_ROWS
-    from taichi_canny.kernels.auto_thresholds.magnitudes import BINS, SPARE_WORDS
-    from taichi_canny.kernels.auto_thresholds.sum_tree import FAN, Census
-
     images = builder.image("image", layout, value_range, DEPTHS)
     maths = in_lanes(arithmetic(aperture, l2, images.samples == "uint16"))
     maths = maths._replace(span=4 if images.channels > 1 else 8)  # wide strips of every channel overflow the registers
@@ -164,7 +162,7 @@ def _thresholds(
         "least": float(builder.specs["image"].dtype in levels.FLOATS),
     }
     bins = BINS if of_gradient else 2**16 if maths.wide else 2**8
-    way = "private" if builder.device.backend == "cpu" else "shared" if bins > 2**8 else "sliced"
+    way = "private" if builder.device.grid.contiguous else "shared" if bins > 2**8 else "sliced"
     # Small leaves are more work in all, but less for each thread.
     census = Census(bins, leaf=0 if method != "otsu" else 4 if way == "sliced" else FAN)
     fixed = {
@@ -178,7 +176,7 @@ def _thresholds(
     outputs = results = [builder.output(name, images.batch, "float32") for name in ("out[0]", "out[1]")]
     rescales = edge_rules.picture_gain(builder.specs["image"].kind, images.samples) != 1
     if rescales:  # on the host, wherever `out` is
-        outputs = [builder.plan.scratch(images.batch, "float32", place=Place.HOST) for _ in results]
+        outputs = [builder.scratch(images.batch, "float32", place=Place.HOST) for _ in results]
     rank = len(images.batch)
     pair = [Frames(view.splice(rank, rank, [1] * 3, [0] * 3), images.layout, "float32") for view in outputs]
 
@@ -191,19 +189,19 @@ def _thresholds(
         if of_gradient:
             band = band_rows(builder, source, maths.strip)
             peaks = strips * -(-images.height // band)
-            stored = builder.plan.scratch((maths.words, frames * (magnitudes + peaks)), "uint32")
+            stored = builder.scratch((maths.words, frames * (magnitudes + peaks)), "uint32")
             passes = {"magnitude": stored.nbytes, "peak": 4 * maths.words * frames}
             arguments = {"stored": stored, "band": band, "samples": samples_of(src), "maths": maths}
-            count = {"units": strips * -(-images.height * maths.strip // 32)}
+            count = {"units": strips * -(-images.height * maths.strip // 32), "row_bytes": 0}
         else:
             planes = 1 if is_interleaved(src) else images.channels
             row_bytes = images.width * src.itemsize * images.channels // planes
-            arguments = {}
+            arguments = unused("stored", "samples", "maths") | {"band": 0}
             stacks = planes * -(-images.height // (STACKED_UNITS * UNIT_ROWS)) * -(-row_bytes // 4)
             count = {"units": STACKED_UNITS * stacks, "row_bytes": row_bytes}
         readers, copies = _readers_and_copies(way, builder.device.grid, frames, count["units"], census.levels)
         copy_bytes = frames * copies * census.levels * (2 if way == "sliced" else 4)
-        state = builder.plan.scratch((4 * frames * census.words + copy_bytes,))
+        state = builder.scratch((4 * frames * census.words + copy_bytes,))
         histogram_bytes = 4 * frames * census.levels
         for name, wanted, nbytes in (
             ("clear", way == "shared", histogram_bytes + copy_bytes),
@@ -214,11 +212,11 @@ def _thresholds(
             ("choose", True, 8 * frames),
         ):
             passes |= {name: nbytes} if wanted else {}
-        arguments |= {"count": count | {"readers": readers, "copies": copies}, "passes": tuple(passes), **fixed}
+        arguments |= {"count": count | {"readers": readers, "copies": copies}, **fixed}
         with builder.write(targets[0]) as low, builder.write(targets[1]) as high:
             views = {"src": src, "low": low, "high": high, "state": state, "size": src}
             builder.launch(choose.thresholds, passes, [low, high], **views, **arguments)
     if rescales:
         for view, result in zip(outputs, results, strict=True):
-            builder.plan.steps.append(_to_picture_scale(view))
-            transfers.copy(builder.plan, view, result)
+            builder.steps.append(steps.HostCopy(view, view, _to_picture_scale))
+            transfers.copy(builder, view, result)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from taichi_canny.ops import edge_rules
-from taichi_canny.ops.canny_passes import DEPTHS, arithmetic, forest_bytes, launch_fused
-from taichi_canny.planning.builder import Builder
-from taichi_canny.planning.layout import with_channels
-from taichi_canny.planning.operation import operation
+from taichi_canny.ops.canny_passes import plan_canny
+from taichi_canny.ops.define import operation
+
+_canny = operation("canny", "image", *edge_rules.NAMES)(plan_canny)
 
 
 def canny(
@@ -57,17 +57,3 @@ def canny(
     arrays, numbers = edge_rules.split(low, high, mask)
     options = (layout, value_range, aperture, l2, channels)
     return _canny.run((image, *arrays), options, () if out is None else (out,), numbers)[0]
-
-
-@operation("canny", "image", *edge_rules.NAMES)
-def _canny(builder: Builder, layout: Any, value_range: Any, aperture: Any, l2: Any, channels: Any) -> None:
-    images = builder.image("image", layout, value_range, DEPTHS)
-    maths = arithmetic(aperture, l2, images.samples == "uint16")
-    if channels is not None and channels not in range(1, 5):
-        raise ValueError(f"channels is {channels!r}, but must be None or 1 to 4.")
-    rules = edge_rules.EdgeRules.of(builder, images, maths)
-    edges = builder.result(images, with_channels(images.layout, channels), C=int(channels or 1))
-    for source, target, *parts in builder.parts(images, edges, *rules.arrays, scratch_per_frame=forest_bytes(images)):
-        src, arguments = builder.read(source), rules.arguments(*parts)
-        with builder.write(target, tidy=False, in_place=True) as dst:
-            launch_fused(builder, source, src, maths, arguments, dst)

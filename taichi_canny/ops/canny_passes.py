@@ -3,18 +3,24 @@
 import math
 from typing import Any
 
+from taichi_canny.kernels.canny import fused
+from taichi_canny.kernels.canny.forest import PLANES
+from taichi_canny.kernels.canny.lanes import Arithmetic
+from taichi_canny.kernels.canny.output import PAIRS, RAGGED, WORDS
+from taichi_canny.kernels.common.memory import Samples
+from taichi_canny.ops import edge_rules
 from taichi_canny.planning.builder import LEVELS, Builder
 from taichi_canny.planning.frames import Frames, is_interleaved, is_tidy
+from taichi_canny.planning.layout import with_channels
+from taichi_canny.planning.step_list import unused
 from taichi_canny.planning.view import View
 
 DEPTHS = (*LEVELS, "uint16")  # the dtypes that Canny takes
 MAX_BAND = 64
 
 
-def arithmetic(aperture: Any, l2: Any, wide: bool) -> Any:
-    """The checked options, as the kernels' template."""
-    from taichi_canny.kernels.canny.lanes import Arithmetic
-
+def arithmetic(aperture: Any, l2: Any, wide: bool) -> Arithmetic:
+    """The checked options, as the kernels' constant."""
     if aperture not in (3, 5, 7):
         raise ValueError(f"aperture is {aperture!r}, but must be 3, 5 or 7.")
     if l2 not in (False, True):
@@ -22,31 +28,25 @@ def arithmetic(aperture: Any, l2: Any, wide: bool) -> Any:
     return Arithmetic(int(aperture), bool(l2), wide)
 
 
-def in_lanes(maths: Any, *, squares: bool = False) -> Any:
+def in_lanes(maths: Arithmetic, *, squares: bool = False) -> Arithmetic:
     """The same arithmetic with two pixels to a word, if their gradients fit. For L2, only with `squares`."""
     if maths.aperture < 7 and not maths.wide and (squares or not maths.l2):
         return maths._replace(lanes=2, span=4)
     return maths
 
 
-def samples_of(rows: View) -> Any:
-    """What packed rows hold, as the kernels' template."""
-    from taichi_canny.kernels.common.memory import Samples
-
+def samples_of(rows: View) -> Samples:
+    """What packed rows hold, as the kernels' constant."""
     return Samples(rows.itemsize, rows.shape[-1], is_interleaved(rows), rows.dtype.startswith("int"))
 
 
 def forest_bytes(images: Frames) -> int:
     """The size of one frame's union-find state."""
-    from taichi_canny.kernels.canny.forest import PLANES
-
     return 4 * PLANES * -(-images.height // 4) * -(-images.width // 8)
 
 
 def forest_passes(nbytes: int) -> dict[str, int]:
     """The bytes that the union and the flag pass write, of a state this large: the parents, and the first plane."""
-    from taichi_canny.kernels.canny.forest import PLANES
-
     return {"union": nbytes // PLANES * (PLANES - 2), "flag": nbytes // PLANES}
 
 
@@ -58,32 +58,44 @@ def band_rows(builder: Builder, part: Frames, strip: int) -> int:
     return 4 * -(-strip_rows // (4 * grid.workers * rounds))
 
 
-def destination(builder: Builder, dst: View) -> dict[str, Any]:
+def destination(builder: Builder, dst: View | None) -> dict[str, Any]:
     """The output pass's arguments, for the widest stores that the rows allow."""
-    from taichi_canny.kernels.canny.output import PAIRS, RAGGED, WORDS
-
-    if builder.plan.takes_wide_stores(dst):
-        return {"dst_pairs": dst, "stores": PAIRS}
-    return {"dst_words": dst, "stores": WORDS} if is_tidy(dst) else {"dst": dst, "stores": RAGGED}
+    arguments: dict[str, Any] = unused("dst", "dst_words", "dst_pairs", "stores")
+    if dst is None:
+        return arguments
+    if builder.takes_wide_stores(dst):
+        return arguments | {"dst_pairs": dst, "stores": PAIRS}
+    return arguments | ({"dst_words": dst, "stores": WORDS} if is_tidy(dst) else {"dst": dst, "stores": RAGGED})
 
 
 def launch_fused(
-    builder: Builder, part: Frames, src: View, maths: Any, rules: dict[str, Any], dst: View | None
+    builder: Builder, part: Frames, src: View, maths: Arithmetic, rules: dict[str, Any], dst: View | None
 ) -> View:
     """Add Canny of one part, and return its state. Without a `dst`, it stops after the unions."""
-    from taichi_canny.kernels.canny import fused
-
     # Colour's squares would not fit a GPU's registers.
-    maths = in_lanes(maths, squares=part.channels == 1 or builder.device.backend == "cpu")
-    state = builder.plan.scratch((math.prod(part.batch) * forest_bytes(part),))
-    arguments = {"src": src, "state": state, "size": src, **(destination(builder, dst) if dst else {})}
+    maths = in_lanes(maths, squares=part.channels == 1 or builder.device.grid.contiguous)
+    state = builder.scratch((math.prod(part.batch) * forest_bytes(part),))
+    arguments = {"src": src, "state": state, "size": src, **destination(builder, dst)}
     passes = {"classify": state.nbytes, "union": forest_passes(state.nbytes)["union"]}
     if dst:  # the output pass flags on its way
         passes["output"] = dst.nbytes
     arguments |= {"samples": samples_of(src), "maths": maths, "band": band_rows(builder, part, maths.strip), **rules}
     grid = builder.device.grid._replace(simd=maths.lanes == 2)
     rows_in_registers = part.channels * maths.aperture * (1 if maths.lanes == 2 else 3)  # one lane needs far more
-    if builder.device.backend == "cuda" and not maths.wide and rows_in_registers <= 9:
+    if builder.device.limits_registers and not maths.wide and rows_in_registers <= 9:
         grid = grid._replace(block=2 * grid.block)  # holds the compiler to 128 registers, which these nearly fit
-    builder.launch(fused.canny, passes, [dst] if dst else [], grid=grid, passes=tuple(passes), **arguments)
+    builder.launch(fused.canny, passes, [dst] if dst else [], grid=grid, **arguments)
     return state
+
+
+def plan_canny(builder: Builder, layout: Any, value_range: Any, aperture: Any, l2: Any, channels: Any) -> None:
+    images = builder.image("image", layout, value_range, DEPTHS)
+    maths = arithmetic(aperture, l2, images.samples == "uint16")
+    if channels is not None and channels not in range(1, 5):
+        raise ValueError(f"channels is {channels!r}, but must be None or 1 to 4.")
+    rules = edge_rules.EdgeRules.of(builder, images, maths)
+    edges = builder.result(images, with_channels(images.layout, channels), C=int(channels or 1))
+    for source, target, *parts in builder.parts(images, edges, *rules.arrays, scratch_per_frame=forest_bytes(images)):
+        src, arguments = builder.read(source), rules.arguments(*parts)
+        with builder.write(target, tidy=False, in_place=True) as dst:
+            launch_fused(builder, source, src, maths, arguments, dst)

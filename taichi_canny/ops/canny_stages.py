@@ -5,16 +5,21 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from taichi_canny.kernels.canny import staged
+from taichi_canny.kernels.canny.lanes import Arithmetic
 from taichi_canny.ops import edge_rules
 from taichi_canny.ops.canny_passes import DEPTHS, arithmetic, destination, forest_bytes, forest_passes, samples_of
 from taichi_canny.ops.checks import several
+from taichi_canny.ops.define import operation
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.frames import Frames
 from taichi_canny.planning.layout import with_channels
-from taichi_canny.planning.operation import operation
+from taichi_canny.planning.step_list import unused
 from taichi_canny.planning.view import View
 
 GRADIENT_DTYPES = ("int16", "int32")
+# The kernel's arguments, before a schedule adds those that its passes read.
+IDLE_ARGUMENTS = unused("src", "dx", "dy", "labels", "state", "samples", "gradients") | edge_rules.NO_RULES
 
 
 class Stages(NamedTuple):
@@ -172,10 +177,8 @@ def _all(builder: Builder, layout: Any, value_range: Any, aperture: Any, l2: Any
     _schedule(builder, arithmetic(aperture, l2, images.samples == "uint16"), {"src": images}, results)
 
 
-def _schedule(builder: Builder, maths: Any, sources: dict[str, Frames], results: dict[str, Frames]) -> None:
+def _schedule(builder: Builder, maths: Arithmetic, sources: dict[str, Frames], results: dict[str, Frames]) -> None:
     """Launch the passes that lead from the sources to the results, both named as the kernel's parameters."""
-    from taichi_canny.kernels.canny import staged
-
     first = next(iter(sources.values()))
     differentiates, connects = "src" in sources, "dst" in results
     suppresses = "labels" not in sources and (connects or "labels" in results)
@@ -194,9 +197,9 @@ def _schedule(builder: Builder, maths: Any, sources: dict[str, Frames], results:
                 views[name] = stack.enter_context(target)
             if suppresses and "labels" not in views:
                 views["labels"] = builder.rows((*like.shape[:-1], 1), "uint8")
-            arguments = {"maths": maths, "per_frame": False, "masked": False, **views}
+            arguments = {**IDLE_ARGUMENTS, **views, "maths": maths, **destination(builder, views.get("dst"))}
             if blurred or forest:
-                arguments["state"] = builder.plan.scratch((frames * max(blurred, forest),))
+                arguments["state"] = builder.scratch((frames * max(blurred, forest),))
             passes: dict[str, int] = {}
             if differentiates:
                 passes |= {"horizontal": frames * blurred, "vertical": 2 * views["dx"].nbytes}
@@ -207,6 +210,5 @@ def _schedule(builder: Builder, maths: Any, sources: dict[str, Frames], results:
             if connects:
                 state = frames * forest
                 passes |= {"tile": state, **forest_passes(state), "output": views["dst"].nbytes}
-                arguments |= destination(builder, arguments.pop("dst"))
             written = [views[name] for name in results]
-            builder.launch(staged.stages, passes, written, size=like, passes=tuple(passes), **arguments)
+            builder.launch(staged.stages, passes, written, size=like, **arguments)

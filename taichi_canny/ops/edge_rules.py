@@ -8,17 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from taichi_canny.interop.kind import Kind
+from taichi_canny.interop.kinds import PIL
+from taichi_canny.kernels.canny.lanes import Arithmetic
+from taichi_canny.kernels.canny.threshold_table import tabulate
 from taichi_canny.planning import levels
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.frames import Frames, as_frames
-from taichi_canny.runtime.compiler.launch import Late
+from taichi_canny.planning.step_list import unused
+from taichi_canny.runtime.kernel import Late
 
 NAMES = ("mask", "low", "high")  # as a stage's last inputs
+NO_RULES = {"masked": False, "per_frame": False, **unused("mask", "table", "thresholds")}  # as kernel arguments
 SIXTEEN_BIT_PICTURE = 257  # from the 0-255 scale of a picture's thresholds to its samples
 
 
 def split(low: Any, high: Any, mask: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """A call's criteria as further inputs and as numbers: thresholds are either both numbers or both arrays."""
+    """A call's rules as further inputs and as numbers: thresholds are either both numbers or both arrays."""
     if type(low) not in (int, float) or type(high) not in (int, float):
         low, high = _number_or_array("low", low), _number_or_array("high", high)
         if not (isinstance(low, float) and isinstance(high, float)):
@@ -28,9 +34,9 @@ def split(low: Any, high: Any, mask: Any) -> tuple[tuple[Any, ...], tuple[Any, .
     return () if mask is None else (mask,), (low, high)
 
 
-def picture_gain(kind: str, dtype: str) -> int:
+def picture_gain(kind: Kind, dtype: str) -> int:
     """What an image's thresholds are multiplied by to reach the units of its samples."""
-    return SIXTEEN_BIT_PICTURE if (kind, dtype) == ("PIL", "uint16") else 1
+    return SIXTEEN_BIT_PICTURE if (kind, dtype) == (PIL, "uint16") else 1
 
 
 def refuse_deep_picture(builder: Builder, name: str) -> None:
@@ -39,7 +45,7 @@ def refuse_deep_picture(builder: Builder, name: str) -> None:
     if picture_gain(spec.kind, spec.dtype) != 1:
         raise TypeError(
             f"{name} is a 16-bit PIL image, whose thresholds are on the 0-255 scale, but the result of "
-            f"{builder.plan.label} would need them on the 0-65535 scale. Pass np.asarray({name}, np.uint16), "
+            f"{builder.label} would need them on the 0-65535 scale. Pass np.asarray({name}, np.uint16), "
             f"and multiply the thresholds by {SIXTEEN_BIT_PICTURE}."
         )
 
@@ -103,36 +109,32 @@ class EdgeRules:
     """A call's mask and thresholds, checked against its images."""
 
     builder: Builder
-    maths: Any
+    maths: Arithmetic
     arrays: tuple[Frames | None, ...]  # mask, low and high, shaped to be cut into parts with the images
 
     @classmethod
-    def of(cls, builder: Builder, images: Frames, maths: Any) -> "EdgeRules":
-        first = next(iter(builder.specs.values()))
+    def of(cls, builder: Builder, images: Frames, maths: Arithmetic) -> "EdgeRules":
+        first = builder.like
         gain = picture_gain(first.kind, first.dtype)
         float_dtype = first.dtype if first.dtype in levels.FLOATS else None
         mask = _mask(builder, images) if "mask" in builder.specs else None
         if "low" in builder.specs:
             if gain != 1:
                 raise TypeError("low and high must be numbers for a PIL image, which is one image.")
-            builder.plan.convert_numbers = functools.partial(_check_arrays, float_dtype)
+            builder.convert_numbers = functools.partial(_check_arrays, float_dtype)
             return cls(builder, maths, (mask, _per_frame(builder, "low", images), _per_frame(builder, "high", images)))
-        builder.plan.convert_numbers = functools.partial(
-            _integers, maths.aperture, maths.l2, maths.wide, gain, float_dtype
-        )
+        builder.convert_numbers = functools.partial(_integers, maths.aperture, maths.l2, maths.wide, gain, float_dtype)
         return cls(builder, maths, (mask, None, None))
 
     def arguments(self, mask: Frames | None, low: Frames | None, high: Frames | None) -> dict[str, Any]:
         """The kernel arguments for one part."""
-        from taichi_canny.kernels.canny.threshold_table import tabulate
-
         builder = self.builder
-        arguments: dict[str, Any] = {"masked": mask is not None, "per_frame": low is not None}
+        arguments: dict[str, Any] = NO_RULES | {"masked": mask is not None, "per_frame": low is not None}
         if mask:
             arguments["mask"] = builder.read(mask)
         if low and high:
             first, second = (builder.read_numbers(part.view) for part in (low, high))
-            table = arguments["table"] = builder.plan.scratch((math.prod(low.batch), 4), "uint32")
+            table = arguments["table"] = builder.scratch((math.prod(low.batch), 4), "uint32")
             types = tuple((view.dtype, view.itemsize) for view in (first, second))
             given = {"first": first, "second": second, "size": first, "types": types, "maths": self.maths}
             builder.launch(tabulate, {"thresholds": table.nbytes}, [table], table=table, **given)

@@ -3,11 +3,12 @@
 import numbers
 from typing import Any
 
+from taichi_canny.kernels.windows import MAX_SLIDING
 from taichi_canny.ops import taps
 from taichi_canny.ops.checks import sides
+from taichi_canny.ops.define import operation
 from taichi_canny.ops.windows import MAX_WINDOW, gather_window, slide_window
 from taichi_canny.planning.builder import Builder
-from taichi_canny.planning.operation import operation
 
 
 def gaussian_blur(
@@ -41,8 +42,6 @@ def gaussian_blur(
 
 @operation("gaussian_blur", "image")
 def _gaussian_blur(builder: Builder, layout: Any, value_range: Any, size: tuple[int, int], sigma: Any) -> None:
-    from taichi_canny.kernels.windows import MAX_SLIDING
-
     images, sigmas = builder.image("image", layout, value_range), _sigmas(sigma)
     sizes = [_blur_side(side, deviation) for side, deviation in zip(size, sigmas, strict=True)]
     across, down = map(taps.gaussian, sizes, sigmas)
@@ -50,8 +49,8 @@ def _gaussian_blur(builder: Builder, layout: Any, value_range: Any, size: tuple[
     # The sliding kernel goes by the size asked for, so that a new sigma compiles nothing.
     if max(sizes) <= MAX_SLIDING:
         side = max(*sizes, 3)
-        records = [{str(side // 2 + offset): weight for offset, weight in axis.items()} for axis in (across, down)]
-        slide_window(builder, images, True, side, across=records[0], down=records[1])
+        records = [{str(tap): axis.get(tap - side // 2, 0) for tap in range(MAX_SLIDING)} for axis in (across, down)]
+        slide_window(builder, images, True, side, across=records[0], down=records[1], invert=0)
     else:
         gather_window(builder, images, True, [(across, down)])
 

@@ -3,12 +3,14 @@
 import itertools
 from typing import Any
 
+from taichi_canny.kernels.windows import MAX_SLIDING
 from taichi_canny.ops import taps
 from taichi_canny.ops.checks import sides
+from taichi_canny.ops.define import operation
 from taichi_canny.ops.windows import MAX_WINDOW, gather_window, slide_window
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.frames import Frames
-from taichi_canny.planning.operation import operation
+from taichi_canny.planning.step_list import unused
 
 _EVERY_BIT = 2**32 - 1
 
@@ -62,10 +64,8 @@ def _erode(builder: Builder, layout: Any, value_range: Any, size: tuple[int, int
 
 
 def _plan_maximum(builder: Builder, images: Frames, width: int, height: int, invert: int) -> None:
-    from taichi_canny.kernels.windows import MAX_SLIDING
-
     if width == height <= MAX_SLIDING:
-        slide_window(builder, images, False, width, invert=invert)
+        slide_window(builder, images, False, width, invert=invert, **unused("across", "down"))
     else:
         axes = taps.box_rounds(width, images.width), taps.box_rounds(height, images.height)
         gather_window(builder, images, False, list(itertools.zip_longest(*axes, fillvalue={0: 1})), invert)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from taichi_canny.ops.define import operation
 from taichi_canny.planning import levels, transfers
 from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.conversion import convert
 from taichi_canny.planning.frames import Frames, as_frames
-from taichi_canny.planning.operation import operation
 
 DTYPES = ("float32", "float16")
 
@@ -90,5 +91,5 @@ def _pack_chw(builder: Builder, layout: Any, value_range: Any, dtype: str, *keys
     packed = builder.output("out", images.shape_as(packed_layout), dtype, packed_layout)
     for source, target in builder.parts(images, Frames(as_frames(packed, packed_layout), packed_layout, dtype)):
         src = builder.read(source)
-        with transfers.outbound(builder.plan, target.view) as dst:
-            transfers.convert(builder.plan, src, dst, "lookup", table=table)
+        with transfers.outbound(builder, target.view) as dst:
+            convert(builder, src, dst, "lookup", table=table)

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from taichi_canny.kernels import resize as kernels
+from taichi_canny.kernels.resize import AREAS, BLOCKS
 from taichi_canny.ops import resize_tables as tables
 from taichi_canny.ops.checks import sides
+from taichi_canny.ops.define import operation
 from taichi_canny.planning import strip_grid
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.frames import Frames
-from taichi_canny.planning.operation import operation
+from taichi_canny.planning.templates import Sizes
 
 MAX_SIDE = 65536
 MAX_BLOCK = (2**31 - 1) // 255  # pixels whose sum is sure to fit OpenCV's int32
@@ -41,14 +44,12 @@ def resize(
     >>> resize(np.array([[0, 255]], np.uint8), (4, 1))
     array([[  0,  64, 191, 255]], dtype=uint8)
     """
-    options = (layout, value_range, sides(size, 1, MAX_SIDE, square=False), interpolation)
+    options = (layout, value_range, Sizes(sides(size, 1, MAX_SIDE, square=False)), interpolation)
     return _resize.run((image,), options, () if out is None else (out,))[0]
 
 
 @operation("resize", "image")
 def _resize(builder: Builder, layout: Any, value_range: Any, size: tuple[int, int], interpolation: Any) -> None:
-    from taichi_canny.kernels import resize as kernels
-
     images, (width, height) = builder.image("image", layout, value_range), size
     if interpolation not in TAPS:
         raise ValueError(f"interpolation is {interpolation!r}, but must be one of {', '.join(map(repr, TAPS))}.")
@@ -61,8 +62,8 @@ def _resize(builder: Builder, layout: Any, value_range: Any, size: tuple[int, in
         columns = tables.for_columns(columns, images.width)
     arguments = {
         "source": {"height": images.height, "width": images.width},
-        "table": builder.plan.table(np.concatenate([columns, rows])),
-        "averaging": averaging,
+        "table": builder.table(np.concatenate([columns, rows])),
+        "averaging": {"rule": 0, "share": 0, "bias": 0, "zero": 0} | averaging,
     }
     # When enlarging, a band reads `taps - 1` source rows that the one above it has read too.
     least_band = min((taps - 1) * height // images.height, strip_grid.CPU_BAND)
@@ -76,8 +77,6 @@ def _choose_rule(
     images: Frames, width: int, height: int, interpolation: str, averages: bool
 ) -> tuple[Callable[[int, int], np.ndarray], dict[str, float]]:
     """The table that OpenCV would use, and the kernel's `Averaging` unless it interpolates."""
-    from taichi_canny.kernels.resize import AREAS, BLOCKS
-
     across, down = tables.whole_ratio(images.width, width), tables.whole_ratio(images.height, height)
     halves = across == down == 2
     if interpolation != "area" and not (averages and halves):

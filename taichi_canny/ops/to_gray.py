@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from taichi_canny.kernels import to_gray as kernels
 from taichi_canny.ops.canny_passes import samples_of
+from taichi_canny.ops.define import operation
 from taichi_canny.planning import strip_grid
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.layout import with_channels
-from taichi_canny.planning.operation import operation
 
 GRAY_WEIGHTS = {"rgb": (9798, 19235, 3735), "bgr": (3735, 19235, 9798)}
 
@@ -33,8 +34,6 @@ def to_gray(
 
 @operation("to_gray", "image")
 def _to_gray(builder: Builder, layout: Any, value_range: Any, order: Any) -> None:
-    from taichi_canny.kernels.to_gray import gray
-
     images = builder.image("image", layout, value_range)
     if order not in GRAY_WEIGHTS:
         raise ValueError(f"order is {order!r}, but must be 'rgb' or 'bgr'.")
@@ -48,4 +47,4 @@ def _to_gray(builder: Builder, layout: Any, value_range: Any, order: Any) -> Non
         src = builder.read(source)
         with builder.write(target) as dst:
             arguments = {**strip_grid.cut(builder, dst, 4), "weights": weights, "samples": samples_of(src)}
-            builder.launch(gray, {"weigh": dst.nbytes}, [dst], src=src, dst=dst, size=dst, **arguments)
+            builder.launch(kernels.to_gray, {"weigh": dst.nbytes}, [dst], src=src, dst=dst, size=dst, **arguments)

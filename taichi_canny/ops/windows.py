@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from taichi_canny.kernels.windows import Window, gather, slide
 from taichi_canny.ops import taps
 from taichi_canny.planning import strip_grid
 from taichi_canny.planning.builder import Builder
@@ -15,8 +16,6 @@ MAX_WINDOW = 4095
 
 
 def slide_window(builder: Builder, images: Frames, blurs: bool, size: int, **arguments: Any) -> None:
-    from taichi_canny.kernels.windows import Window, slide
-
     for src, dst in strip_grid.matching_rows(builder, images, builder.result(images, images.layout)):
         window = Window(blurs, strip_grid.pixel_step(src), size)
         # A band reads `size - 1` rows more than it writes, so it should be at least twice that.
@@ -28,22 +27,19 @@ def gather_window(
     builder: Builder, images: Frames, blurs: bool, rounds: Sequence[tuple[taps.Taps, taps.Taps]], invert: int = 0
 ) -> None:
     """Apply each round's taps across and down. A round reads all before it writes, so later ones work in place."""
-    from taichi_canny.kernels.windows import Window, gather
-
     planar = Window(blurs, step=1)  # interleaved channels need no more strips than planes do
     frame_bytes = 4 * planar.carried_words * -(-images.width // planar.span) * images.channels * images.height
     for src, dst in strip_grid.matching_rows(builder, images, builder.result(images, images.layout), frame_bytes):
         window = Window(blurs, strip_grid.pixel_step(src))
-        carried = builder.plan.scratch((math.prod(dst.shape[:-3]) * frame_bytes,))
+        carried = builder.scratch((math.prod(dst.shape[:-3]) * frame_bytes,))
         between = builder.rows(dst.shape, "uint8", is_interleaved(src)) if len(rounds) > 1 else dst
         arguments = {**strip_grid.cut(builder, dst, window.span), "carried": carried, "window": window}
         passes = {"horizontal": carried.nbytes, "vertical": dst.nbytes}
         for remaining, (across, down) in zip(reversed(range(len(rounds))), rounds, strict=True):
             target = between if remaining else dst
             arguments |= {
-                "taps": builder.plan.table(np.array([*across.items(), *down.items()], np.int32)),
+                "taps": builder.table(np.array([*across.items(), *down.items()], np.int32)),
                 "counts": {"across": len(across), "down": len(down)},
-                "passes": tuple(passes),
             }
             builder.launch(gather, passes, [target], src=src, dst=target, size=dst, invert=invert, **arguments)
             src = target

@@ -17,10 +17,10 @@ def _footprint(spec: Spec) -> tuple[int, int, tuple[Any, ...]]:
 
 
 def _relation(first: Operand, second: Operand) -> int:
-    (first_start, first_end, first_walk), (start, end, walk) = _footprint(first[0]), _footprint(second[0])
-    if isinstance(first[1], int) and isinstance(second[1], int):
-        start, end = start + second[1] - first[1], end + second[1] - first[1]
-    elif first[1] is not second[1]:
+    (first_start, first_end, first_walk), (start, end, walk) = _footprint(first.spec), _footprint(second.spec)
+    if isinstance(first.base, int) and isinstance(second.base, int):
+        start, end = start + second.base - first.base, end + second.base - first.base
+    elif first.base is not second.base:
         return DISJOINT
     if end <= first_start or first_end <= start:
         return DISJOINT
@@ -34,7 +34,7 @@ def aliasing_of(operands: list[Operand | None], inputs: int) -> int:
         for earlier in range(position):
             out, other = operands[position], operands[earlier]
             if out and other and (relation := _relation(other, out)):
-                if earlier >= inputs and relation == IDENTICAL and out[0].nbytes:
+                if earlier >= inputs and relation == IDENTICAL and out.spec.nbytes:
                     raise ValueError("out holds the same array twice, but each result needs its own.")
                 worst = max(worst, relation if earlier == 0 and len(operands) == inputs + 1 else OVERLAPPING)
     return worst

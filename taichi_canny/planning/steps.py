@@ -1,153 +1,131 @@
-"""What a plan does when it runs. Every step is called with the slots' bases and the call's numbers."""
+"""What a plan does when it runs. A step is plain data, and `bind` makes it a function for one device."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from taichi_canny.interop.dlpack import array_interface
-from taichi_canny.interop.kind import Spec
 from taichi_canny.planning.view import View
-from taichi_canny.runtime import receipt
 from taichi_canny.runtime.compiler import containers
-from taichi_canny.runtime.compiler.launch import Launcher, Memory
-from taichi_canny.runtime.cuda.device import CudaDevice
-from taichi_canny.runtime.cuda.launch import DirectLauncher, launches_directly
-from taichi_canny.runtime.device import Device, GraphicsDevice
-from taichi_canny.runtime.vulkan.device import DirectVulkanDevice
-
-Step = Callable[[Sequence[Any], int], None]
-# The devices that move host data themselves. Elsewhere a kernel is given it.
-Transfers = CudaDevice | DirectVulkanDevice
+from taichi_canny.runtime.device import Device, Run
+from taichi_canny.runtime.kernel import Call, Kernel
+from taichi_canny.runtime.receipt import Pass
 
 
-def _launch_and_account(
-    launcher: Launcher, device: Device, host_bytes: tuple[int, int], slots: Sequence[Any], numbers: int
-) -> None:
-    launcher(slots, numbers)
-    device.launched(*host_bytes)
+class Step(Protocol):
+    def bind(self, device: Device) -> Run: ...
 
 
-class Launch:
-    """One Taichi launch of one or more passes, given as name -> bytes written."""
+class Launch(NamedTuple):
+    call: Call
+    passes: Mapping[str, int]  # the bytes that each writes
+    host_bytes: tuple[int, int]  # of the host arrays that it reads, and of those that it writes
 
-    def __init__(
-        self,
-        device: Device,
-        kernel: Any,
-        arguments: Mapping[str, Any],
-        passes: Mapping[str, int],
-        label: str,
-        host_bytes: tuple[int, int] = (0, 0),
-    ) -> None:
-        self._device, self._kernel, self._arguments = device, kernel, arguments
-        self.passes, self._label, self._host_bytes = passes, label, host_bytes
-        self._on_grid = "grid" in arguments  # its items are counted from its numbers, and it uses no containers
-        self._make = DirectLauncher if self._on_grid and launches_directly(device) else Launcher
-        self._launcher = self._make(device, kernel, arguments)
-        self._singles: dict[str, Launcher] = {}
-        # Where a launch needs no accounting, a call goes straight to it.
-        self.run: Step = self._launcher.__call__
-        if isinstance(device, GraphicsDevice):  # not a method, whose cycle would keep a caller's container alive
-            self.run = functools.partial(_launch_and_account, self._launcher, device, host_bytes)
+    def bind(self, device: Device) -> Run:
+        return device.launcher(self.call, self.host_bytes).run
 
-    def record(self, slots: Sequence[Any], numbers: int, into: receipt.Receipt) -> None:
-        """Launch and time the passes one by one."""
-        for name, nbytes in self.passes.items():
-            launcher = self._launcher
-            if len(self.passes) > 1:
-                if name not in self._singles:
-                    self._singles[name] = self._make(self._device, self._kernel, {**self._arguments, "passes": (name,)})
-                launcher = self._singles[name]
-            if self._on_grid:
-                launcher.load()
-            seconds = self._device.timed(functools.partial(launcher, slots, numbers))
-            into.stages.append(receipt.Pass(f"{self._label}.{name}", seconds, nbytes))
-        self._device.launched(*self._host_bytes)
+    def timed(self, device: Device, slots: list[Any], numbers: int, stream: int) -> list[Pass]:
+        """Launch the passes one by one."""
+        timings = []
+        for remaining, (name, nbytes) in zip(reversed(range(len(self.passes))), self.passes.items(), strict=True):
+            call = self.call._replace(variant=self.call.variant.with_only(name))
+            launcher = device.launcher(call, (0, 0) if remaining else self.host_bytes)
+            launcher.load()
+            seconds = device.timed(functools.partial(launcher.run, slots, numbers, stream), stream)
+            timings.append(Pass(name, seconds, nbytes))
+        return timings
 
 
-@dataclass
-class ContainerCopy:
-    """Copies between a caller's Taichi container and a buffer. It is planned per call, for that container."""
+class ContainerCopy(NamedTuple):
+    """Between a caller's Taichi container and a buffer. Its kernel depends on the container that each call brings."""
 
-    device: Device
+    kernels: tuple[Kernel, Kernel]  # for a field, and for an ndarray
     container: View
-    flat: Memory
+    flat_slot: int
     store: bool
-    label: str
 
     @property
     def passes(self) -> Mapping[str, int]:
         return {"copy": self.container.nbytes}
 
-    def run(self, slots: Sequence[Any], numbers: int) -> None:
-        self._launch(slots).run(slots, numbers)
+    def bind(self, device: Device) -> Run:
+        return lambda slots, numbers, stream: self._prepare(device, slots, stream)()
 
-    def record(self, slots: Sequence[Any], numbers: int, into: receipt.Receipt) -> None:
-        self._launch(slots).record(slots, numbers, into)
+    def timed(self, device: Device, slots: list[Any], numbers: int, stream: int) -> list[Pass]:
+        return [Pass("copy", device.timed(self._prepare(device, slots, stream), stream), self.container.nbytes)]
 
-    def _launch(self, slots: Sequence[Any]) -> Launch:
-        import taichi as ti
-
-        from taichi_canny.kernels import taichi_containers
-
-        held, view = slots[self.container.slot], self.container
-        origin = containers.first_index(held)
-        arguments = {"flat": self.flat, "origin": origin, "element": containers.cell_shape(held), "store": self.store}
-        kernel = taichi_containers.copy_field
-        if isinstance(held, ti.Ndarray):
-            assert isinstance(self.device, GraphicsDevice)
-            kernel = taichi_containers.copy_ndarray
-            containers.keep_until_wait(held, view.nbytes, self.device)
-        return Launch(self.device, kernel, {"container": held, **arguments}, self.passes, self.label)
+    def _prepare(self, device: Device, slots: list[Any], stream: int) -> Callable[[], None]:
+        view, held = self.container, slots[self.container.slot]
+        kernel, length = self.kernels[containers.is_ndarray(held)], view.nbytes // view.itemsize
+        launch = containers.prepare_copy(device.taichi(), kernel, held, slots[self.flat_slot], length, self.store)
+        return functools.partial(device.launch_on_container, launch, held, view.nbytes, stream)
 
 
-def as_numpy(view: View, slots: Sequence[Any]) -> np.ndarray:
-    spec = Spec("NumPy", view.place, view.dtype, view.shape, view.strides, view.offset)
-    return np.asarray(SimpleNamespace(__array_interface__=array_interface(spec, slots[view.slot])))
+class HostCopy(NamedTuple):
+    """With NumPy, which narrows float64 to float32. The samples pass through `change` on the way."""
+
+    source: View
+    target: View
+    change: Callable[[np.ndarray], Any] = np.asarray
+
+    def bind(self, device: Device) -> Run:
+        def run(slots: list[Any], numbers: int, stream: int) -> None:
+            with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+                _as_numpy(self.target, slots)[...] = self.change(_as_numpy(self.source, slots))
+
+        return run
 
 
-def host_copy(source: View, target: View, table: np.ndarray | None = None) -> Step:
-    """Copy with NumPy, narrowing float64 to float32, or through a table of 256 values."""
-
-    def step(slots: Sequence[Any], numbers: int) -> None:
-        values = as_numpy(source, slots)
-        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            as_numpy(target, slots)[...] = values if table is None else table[values]
-
-    return step
+def _as_numpy(view: View, slots: list[Any]) -> np.ndarray:
+    interface = array_interface(view.dtype, view.shape, view.strides, slots[view.slot] + view.offset)
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def upload(device: CudaDevice, source: View, target: View) -> Step:
-    """Move the bytes that a view spans to another with the same strides."""
-    move, source_start, target_start, nbytes = device.uploader.upload, source.bounds[0], target.bounds[0], source.span
+class Transfer(NamedTuple):
+    """All the bytes that a view spans, between the host and a view on the device with the same strides."""
 
-    def step(slots: Sequence[Any], numbers: int) -> None:
-        move(slots[target.slot] + target_start, slots[source.slot] + source_start, nbytes)
+    is_upload: bool
+    source_slot: int
+    source_start: int
+    target_slot: int
+    target_start: int
+    nbytes: int
 
-    return step
+    @classmethod
+    def between(cls, source: View, target: View) -> "Transfer":
+        return cls(
+            source.place < target.place, source.slot, source.bounds[0], target.slot, target.bounds[0], source.span
+        )
+
+    def bind(self, device: Device) -> Run:
+        is_upload, source, source_start, target, target_start, nbytes = self
+
+        def upload(slots: list[Any], numbers: int, stream: int) -> None:
+            device.upload(slots[target] + target_start, slots[source] + source_start, nbytes, stream)
+
+        def download(slots: list[Any], numbers: int, stream: int) -> None:
+            device.download(slots[target] + target_start, slots[source], source_start, nbytes, stream)
+
+        return upload if is_upload else download
 
 
-def stage(device: DirectVulkanDevice, source: View, slot: int) -> Step:
-    """Fill a slot with a buffer of the bytes that a view spans. The next slot holds its lease."""
-    start, nbytes = source.bounds[0], source.span
+class UploadToNew(NamedTuple):
+    """Fills a slot with a buffer that the device chooses. The next slot holds its lease."""
 
-    def step(slots: Any, numbers: int) -> None:
-        slots[slot + 1] = None  # so that an earlier part's buffer can be reused
-        slots[slot + 1] = lease = device.stage(slots[source.slot] + start, nbytes)
-        slots[slot] = lease.buffer.handle
+    source_slot: int
+    source_start: int
+    slot: int
+    nbytes: int
 
-    return step
+    def bind(self, device: Device) -> Run:
+        source, start, slot, nbytes = self
 
+        def run(slots: list[Any], numbers: int, stream: int) -> None:
+            slots[slot + 1] = None  # so that an earlier part's buffer can be reused
+            slots[slot + 1] = lease = device.upload_to_new(slots[source] + start, nbytes, stream)
+            slots[slot] = lease.buffer.handle
 
-def download(device: Transfers, source: View, target: View) -> Step:
-    """The reverse of `upload`."""
-    source_start, target_start, nbytes = source.bounds[0], target.bounds[0], source.span
-
-    def step(slots: Sequence[Any], numbers: int) -> None:
-        device.download(slots[target.slot] + target_start, slots[source.slot], source_start, nbytes)
-
-    return step
+        return run

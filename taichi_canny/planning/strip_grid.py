@@ -7,11 +7,8 @@ from typing import Any
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.frames import Frames, is_interleaved
 from taichi_canny.planning.view import View
-from taichi_canny.runtime.cuda.device import MULTIPROCESSORS, CudaDevice
-from taichi_canny.runtime.device import Device, Grid
 
 GPU_BAND, CPU_BAND = 64, 32  # the most rows in a strip. The CPU's next strip should find them in its first cache.
-CUDA_REGISTERS = 2**16  # in a multiprocessor
 
 
 def pixel_step(rows: View) -> int:
@@ -32,7 +29,7 @@ def matching_rows(
 def cut(builder: Builder, dst: View, span: int, least_band: int = 1, registers: int | None = None) -> dict[str, Any]:
     """A kernel's `grid`, and the `strips` of `span` bytes that cover `dst` and give every thread as much to do."""
     *batch, height, width, channels = dst.shape
-    step, grid = pixel_step(dst), _grid_within(builder.device, registers)
+    step, grid = pixel_step(dst), builder.device.grid_within(registers) if registers else builder.device.grid
     planes, across = channels // step, -(-width * step // span)
     columns = math.prod(batch) * planes * across
     rounds = -(-columns * height // (grid.workers * (CPU_BAND if grid.contiguous else GPU_BAND)))
@@ -40,14 +37,3 @@ def cut(builder: Builder, dst: View, span: int, least_band: int = 1, registers: 
     down = -(-height // band)
     strips = {"count": columns * down, "planes": planes, "down": down, "across": across, "band": band}
     return {"grid": grid, "strips": strips}
-
-
-def _grid_within(device: Device, registers: int | None) -> Grid:
-    """On CUDA, the threads that can run at once if each has that many registers.
-
-    Taichi tells the compiler to fit two blocks on a multiprocessor, so the block's size also holds it to that many.
-    """
-    if not (registers and isinstance(device, CudaDevice)):
-        return device.grid
-    block = CUDA_REGISTERS // (2 * registers) // 64 * 64
-    return Grid(min(2 * block * device.cuda.attribute(MULTIPROCESSORS), device.grid.workers), block)

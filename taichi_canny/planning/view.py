@@ -1,7 +1,7 @@
 """Strided views of the memory in a plan's slots."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from taichi_canny.interop.kind import ITEM_BYTES, Place, Spec
@@ -116,3 +116,9 @@ def merge_axes(views: Sequence[View], count: int) -> list[View]:
             merged = [v.splice(axis, axis + 2, [size * v.shape[axis + 1]], [v.strides[axis + 1]]) for v in merged]
             count -= 1
     return merged
+
+
+def halves(views: Sequence[View], axis: int) -> Iterator[list[View]]:
+    size = views[0].shape[axis]
+    for start, length in ((0, size // 2), (size // 2, size - size // 2)):
+        yield [view.narrow(axis, start, length) for view in views]

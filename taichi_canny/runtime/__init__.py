@@ -1,1 +1,1 @@
-"""Backends, launches, memory and receipts. Only this package may touch Taichi's private API."""
+"""Backends, their memory and their launches. Code outside this package sees them through `device.Device`."""

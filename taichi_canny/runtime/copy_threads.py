@@ -1,15 +1,28 @@
 """Threads that share a large copy between the host and memory that a GPU can reach. One core cannot fill the bus."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 
+from taichi_canny.runtime import host
+
 PIECE_BYTES = 480 * 1024
-HELPERS = min(4, (os.cpu_count() or 1) - 1)
+HELPERS = min(4, host.usable_cores() - 1)
 
 Move = Callable[[int, int], object]  # takes a piece's first byte and its size
+
+
+class Ring:
+    """Hands out the places for transfers in a buffer, one after another, starting again when one does not fit."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes, self._head = nbytes, 0
+
+    def reserve(self, size: int) -> int:
+        start = self._head if self._head + size <= self.nbytes else 0
+        self._head = start + -(-size // 256) * 256
+        return start
 
 
 class _Copy:
@@ -40,7 +53,7 @@ class _Copy:
                 pass
 
 
-class Crew:
+class CopyThreads:
     def __init__(self, prepare_thread: Callable[[], object] = int) -> None:
         self._prepare_thread = prepare_thread
         self._helpers = 0

@@ -1,19 +1,23 @@
-"""A live Taichi runtime, with the memory and waiting that differ between backends."""
+"""The interface of a backend: what every device can be asked to do, and the capabilities in which they differ."""
 
+import abc
 import contextlib
 import functools
-import platform
-import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from taichi_canny.runtime import receipt
-from taichi_canny.runtime.pool import Buffer, Pool, size_class
+from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
+from taichi_canny.runtime.kernel import Call
+from taichi_canny.runtime.pool import Lease, Pool, size_class
 
 MAX_BUFFER_BYTES = 2**31 - 2**20  # byte addresses are int32, with room for a stride past the end
+# CUDA's legacy default stream, as the driver, DLPack and the array interface number it. Other backends have no other.
+DEFAULT_STREAM = 1
+
+# One step of a plan. It takes what is in each slot, the call's late numbers, and the stream.
+Run = Callable[[list[Any], int, int], None]
 
 
 class Grid(NamedTuple):
@@ -33,46 +37,89 @@ class Grid(NamedTuple):
         return self if self.contiguous else self._replace(workers=max(self.workers // 4, 1))
 
 
-def host_buffer(nbytes: int, alignment: int = 64) -> Buffer:
-    memory = np.empty(nbytes + alignment, np.uint8)
-    return Buffer(-(-memory.ctypes.data // alignment) * alignment, nbytes, memory)
+class Launcher(Protocol):
+    """A call that is ready to launch. Its variant is compiled at the first launch, unless `load` comes before."""
+
+    def load(self) -> None: ...
+
+    def run(self, slots: list[Any], numbers: int, stream: int) -> None: ...
 
 
-def _buffer_size(limit: int, nbytes: int) -> int:
-    """The size of the pool buffer that holds `nbytes`."""
-    return min(size_class(nbytes), limit) if nbytes <= limit else size_class(nbytes)
+class Mailbox(Protocol):
+    """A word of host memory that a kernel writes, and that can be read while later launches still run."""
+
+    address: int
+
+    def close(self, stream: int) -> None:
+        """Say that the word is written by what has been launched so far."""
+
+    def read(self) -> int: ...
 
 
-class Device:
-    """What all backends share."""
-
-    timing = "host"
+class Device(abc.ABC):
+    backend: str
     pool: Pool
+    timing = "host"  # whose clock `timed` reads
 
-    def __init__(self, owner: Any, backend: str, name: str, grid: Grid, max_buffer: int = MAX_BUFFER_BYTES) -> None:
-        # Taichi's Python-side runtime. Its `prog` is never stored here: that would delay its teardown past a reset.
-        self.owner = owner
-        self.backend, self.name, self.grid = backend, name, grid
+    # Capabilities.
+    has_addresses = False  # a buffer is an address that other libraries can use, not an opaque handle
+    works_in_host_memory = False
+    copies_host_data = False  # it has the three transfers below. Otherwise a launch takes host arrays as they are
+    has_mailboxes = False
+    limits_registers = False  # a larger block holds each of its threads to fewer registers
+    cuda_ordinal: int | None = None  # the GPU whose CUDA arrays it can work on
+
+    def __init__(self, name: str, grid: Grid, max_buffer: int = MAX_BUFFER_BYTES) -> None:
+        self.name, self.grid = name, grid
         self.max_buffer = min(max_buffer, MAX_BUFFER_BYTES) // 4 * 4
         self.buffer_size = functools.lru_cache(1024)(functools.partial(_buffer_size, self.max_buffer))
-        self.kernels: dict[Any, Any] = {}
-        self.loaded: dict[Any, Any] = {}  # the compiled kernels that the driver has, and any handles to them
-        self.plans: dict[Any, Any] = {}
+        self.plans: dict[Any, Any] = {}  # kept for planning, which must forget them with the device
+        self.templates: dict[Any, Any] = {}
 
     @property
-    def has_ended(self) -> bool:
-        return self.owner.prog is None
+    @abc.abstractmethod
+    def has_ended(self) -> bool: ...
 
-    def enter(self) -> Any:
+    @abc.abstractmethod
+    def taichi(self) -> TaichiRuntime:
+        """Taichi's runtime on this device, started if need be."""
+
+    @abc.abstractmethod
+    def launcher(self, call: Call, host_bytes: tuple[int, int] = (0, 0)) -> Launcher:
+        """`host_bytes` are those of the host arrays that the call reads, and of those that it writes."""
+
+    @abc.abstractmethod
+    def wait(self) -> None:
+        """Block until all launched work is done."""
+
+    @abc.abstractmethod
+    def timed(self, launch: Callable[[], None], stream: int) -> float:
+        """Seconds that a launch's work takes. The waits are the profiler's, so no receipt counts them."""
+
+    def verify(self, gives_known_answer: Callable[["Device"], bool]) -> bool:
+        """Whether its driver can be trusted."""
+        return gives_known_answer(self)
+
+    def taichi_changed(self) -> None:  # noqa: B027 (most devices end with their runtime)
+        """The program has started or ended a Taichi runtime, and this device goes on."""
+
+    def end(self) -> None:  # noqa: B027
+        """Another device takes its place."""
+
+    def grid_within(self, registers: int) -> Grid:
+        """The threads that can run at once if each has that many registers."""
+        return self.grid
+
+    def enter(self) -> int | None:
         """Prepare this thread for device calls. Unless the result is None, pass it to `leave` afterwards."""
         return None
 
-    def leave(self, entered: Any) -> None:
-        """Undo `enter`."""
+    def leave(self, entered: int) -> None:
+        raise NotImplementedError
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """`enter` and `leave` around a block. A stage calls the two itself, to save the microsecond."""
+        """`enter` and `leave` around a block. An operation calls the two itself, to save the microsecond."""
         previous = self.enter()
         try:
             yield
@@ -80,95 +127,54 @@ class Device:
             if previous is not None:
                 self.leave(previous)
 
-    def wait(self) -> None:
-        """Block until all launched work is done."""
-
-    def launched(self, host_bytes_in: int, host_bytes_out: int) -> None:
-        """Account for a launch on Vulkan or Metal, and for the host arrays that it read and wrote."""
-
-    def timed(self, launch: Callable[[], None]) -> float:
-        """Seconds that a launch's work takes. The waits are the profiler's, so no receipt counts them."""
-        self.owner.prog.synchronize()
-        start = time.perf_counter()
-        launch()
-        self.owner.prog.synchronize()
-        return time.perf_counter() - start
-
     def new_host_array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Host memory for a result."""
         return np.empty(shape, dtype)
 
     def empty_cache(self) -> None:
         self.plans.clear()
+        self.templates.clear()
         self.pool.empty()
 
+    # If it `copies_host_data`. Each returns once it is done with the host's bytes.
 
-class CpuDevice(Device):
-    """Launches return when they are done, and kernels work in the caller's own memory."""
+    def upload_to_new(self, source: int, nbytes: int, stream: int) -> Lease:
+        raise NotImplementedError
 
-    def __init__(self, owner: Any) -> None:
-        # Several shares a thread even out busy and flat parts of an image.
-        grid = Grid(4 * owner.prog.config().cpu_max_num_threads, 1, contiguous=True, wide_stores=True)
-        super().__init__(owner, "cpu", _processor_name(), grid)
-        self.pool = Pool(host_buffer, lambda buffers: None, self.wait)
+    def upload(self, target: int, source: int, nbytes: int, stream: int) -> None:
+        """Needs `has_addresses` too."""
+        raise NotImplementedError
 
+    def download(self, target: int, source: Any, start: int, nbytes: int, stream: int) -> None:
+        raise NotImplementedError
 
-class GraphicsDevice(Device):
-    """Vulkan or Metal. Buffers are Taichi ndarrays, and Taichi moves host arrays as part of a launch."""
+    # If it `has_mailboxes`.
 
-    # Taichi keeps every launch's command buffer and host copies until a wait.
-    DRAIN_LAUNCHES = 256
-    DRAIN_BYTES = 2**28
+    def mailbox(self) -> Mailbox:
+        raise NotImplementedError
 
-    def __init__(self, owner: Any, backend: str, name: str, max_buffer: int = MAX_BUFFER_BYTES) -> None:
-        super().__init__(owner, backend, name, Grid(2**18, 128), max_buffer)
-        self.pool = Pool(self._allocate, self._free, self.wait)
-        self.placeholder = self._allocate(256).handle  # bound to the arrays that a launch does not use
-        self._launches = self._host_bytes = 0
-        self.borrowed: dict[int, Any] = {}  # callers' ndarrays, by id, that may be dropped only after a wait
+    # For other libraries' arrays.
 
-    def empty_cache(self) -> None:
-        super().empty_cache()
-        if self.borrowed:
-            self.wait()
+    def launch_on_container(self, launch: Callable[[], None], container: Any, nbytes: int, stream: int) -> None:
+        """Make one of Taichi's launches, on a caller's `ti.ndarray` or `ti.field`."""
+        launch()
 
-    def wait(self) -> None:
-        self.owner.prog.synchronize()
-        self.borrowed.clear()
-        self.waited()
+    def keep_until_done(self, owner: Any, stream: int) -> None:
+        """Hold a CUDA array whose allocator knows nothing of the stream, until the work launched so far has ended."""
+        raise NotImplementedError
 
-    def waited(self) -> None:
-        """Account for any wait, those inside a download too. Only after `wait` may ndarrays be dropped."""
-        self._launches = self._host_bytes = 0
-        receipt.count(waits=1)
+    def order(self, earlier: int, later: int) -> None:
+        """Make later work on one CUDA stream wait for the work now on another, without blocking the host."""
+        raise NotImplementedError
 
-    def launched(self, host_bytes_in: int, host_bytes_out: int) -> None:
-        self._launches += 1
-        self._host_bytes += host_bytes_in
-        if host_bytes_out:
-            self.waited()
-        elif self._launches >= self.DRAIN_LAUNCHES or self._host_bytes >= self.DRAIN_BYTES:
-            self.wait()
+    def refuse_capture(self, stream: int) -> None:
+        raise NotImplementedError
 
-    def _allocate(self, nbytes: int) -> Buffer:
-        from taichi._lib import core
-
-        # Unlike `ti.ndarray`, this neither fills the buffer nor waits, and leaves the freeing to us.
-        try:
-            array = self.owner.prog.create_ndarray(
-                core.DataType_u32, (nbytes // 4,), layout=core.Layout.NULL, zero_fill=False, dbg_info=core.DebugInfo("")
-            )
-        except RuntimeError as error:
-            raise MemoryError(f"{self.name} has no room for another {nbytes:,} bytes") from error
-        return Buffer(array, nbytes)
-
-    def _free(self, buffers: list[Buffer]) -> None:
-        self.wait()  # Taichi never frees an ndarray that is deleted between a launch and the next wait
-        for buffer in buffers:
-            self.owner.prog.delete_ndarray(buffer.handle)
+    def ordinal_of(self, address: int) -> int:
+        """The GPU that a CUDA address is on."""
+        raise NotImplementedError
 
 
-def _processor_name() -> str:
-    info = Path("/proc/cpuinfo")
-    models = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
-    return models[0].partition(":")[2].strip() if models else platform.processor() or platform.machine()
+def _buffer_size(limit: int, nbytes: int) -> int:
+    """The size of the pool buffer that holds `nbytes`."""
+    return min(size_class(nbytes), limit) if nbytes <= limit else size_class(nbytes)

@@ -1,9 +1,12 @@
-"""A bounded pool of device buffers. Callers hold the runtime's lock; only `Lease.__del__` runs without it."""
+"""A bounded pool of device buffers. Callers hold the runtime's lock; only a lease's end runs without it."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 IDLE_BYTES = 2**30
 IDLE_BUFFERS = 256
@@ -21,21 +24,21 @@ class Buffer:
     exported: bool = False  # another library's stream may still be working on it
 
 
+def host_buffer(nbytes: int, alignment: int = 64) -> Buffer:
+    memory = np.empty(nbytes + alignment, np.uint8)
+    return Buffer(-(-memory.ctypes.data // alignment) * alignment, nbytes, memory)
+
+
 class Lease:
     """Hands a buffer back when the last array that uses it dies, on whatever thread that happens."""
 
-    __slots__ = ("__array_interface__", "_returned", "buffer")
+    __slots__ = ("__array_interface__", "__del__", "buffer")
     __array_interface__: dict[str, Any]
 
     def __init__(self, pool: "Pool", nbytes: int) -> None:
         self.buffer = pool.take(nbytes)
-        self._returned = pool.returned
-
-    def __del__(self) -> None:
-        try:  # noqa: SIM105 (contextlib may be gone at shutdown)
-            self._returned.append(self.buffer)
-        except AttributeError:  # the allocation failed
-            pass
+        # A finaliser written in Python would swallow any Ctrl-C that came while it ran.
+        self.__del__ = partial(pool.returned.append, self.buffer)
 
 
 def size_class(nbytes: int) -> int:

@@ -25,6 +25,13 @@ class Receipt:
     scratch_bytes: int = 0  # the peak
     waits: int = 0
 
+    def require_room(self, passes: int, operation: str) -> None:
+        if len(self.stages) + passes > self.capacity:
+            raise ValueError(
+                f"The receipt is full: it has room for {self.capacity} passes and holds {len(self.stages)}, "
+                f"and {operation} needs {passes} more. Use profile(capacity=...)."
+            )
+
     def __str__(self) -> str:
         width = max([len("total"), *(len(stage.name) for stage in self.stages)])
         total = Pass("total", sum(s.seconds for s in self.stages), sum(s.bytes_written for s in self.stages))

@@ -1,5 +1,6 @@
 """The process's one backend, and the lock that every use of it holds."""
 
+import atexit
 import contextlib
 import ctypes
 import logging
@@ -9,53 +10,55 @@ import threading
 from collections.abc import Callable, Iterator
 
 from taichi_canny.runtime import receipt
-from taichi_canny.runtime.compiler import containers, startup
+from taichi_canny.runtime.compiler import containers, startup, taichi_runtime
+from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
+from taichi_canny.runtime.cuda.device import CudaDevice
 from taichi_canny.runtime.device import Device
+from taichi_canny.runtime.taichi_device import CpuDevice, GraphicsDevice
+from taichi_canny.runtime.vulkan.device import open_vulkan
 
 BACKENDS = ("cuda", "metal", "vulkan", "cpu")  # in the order that "auto" tries them
 VARIABLE = "TAICHI_CANNY_BACKEND"
 
+Check = Callable[[Device], bool]  # whether a new device computes a known answer
+
 logger = logging.getLogger("taichi_canny")
 lock = threading.RLock()
 device: Device | None = None
-# Whether the live device computes known answers. The package sets it, since it needs the public stages.
-passes_self_check: Callable[[], bool] = bool
 
+_taichi: TaichiRuntime | None = None  # the runtime that was running when the device was chosen
 _named: str | None = None
 _used = False
-_is_child = _forked = False  # forked at all, and forked after Taichi had started
+_is_child = _forked = False  # forked at all, and forked after a backend had started
 _USE_SPAWN = (
     "Start workers with spawn: multiprocessing.get_context('spawn'), "
     "or DataLoader(..., multiprocessing_context='spawn')."
 )
 
 
-def live() -> Device:
+def live(check: Check) -> Device:
     """The device, started or adopted if need be. The caller holds `lock`."""
-    if device is None or device.owner.prog is None:  # `has_ended`, without a call on every stage's path
-        return _connect(_named or _checked(os.environ.get(VARIABLE) or "auto", VARIABLE))
+    if device is None or taichi_runtime.running() is not _taichi:
+        return _connect(_named or _checked(os.environ.get(VARIABLE) or "auto", VARIABLE), check)
     return device
 
 
 @contextlib.contextmanager
-def active() -> Iterator[Device]:
-    """Hold the lock, with this thread ready for device calls."""
+def active(check: Check, backend: str = "auto") -> Iterator[Device]:
+    """Hold the lock, with this thread ready for device calls. A named backend is started, or must be the one in use."""
+    global _named
     with lock:
-        current = live()
+        if _checked(backend, "backend") != "auto":
+            _connect(backend, check)
+            _named = backend
+        current = live(check)
         with current.entered():
             yield current
 
 
-def choose(backend: str) -> None:
-    """Start `backend`, or confirm that it is the one in use."""
-    global _named
-    with lock:
-        if _checked(backend, "backend") == "auto":
-            live()
-            return
-        if device is None or device.has_ended or device.backend != backend:
-            _connect(backend)
-        _named = backend
+def refuse_after_fork() -> None:
+    if _forked:
+        raise RuntimeError(f"This process was forked after a backend had started, and cannot use it. {_USE_SPAWN}")
 
 
 def _checked(backend: object, source: str) -> str:
@@ -64,26 +67,42 @@ def _checked(backend: object, source: str) -> str:
     return backend
 
 
-def _connect(backend: str) -> Device:
-    global _used
-    if _forked:
-        raise RuntimeError(f"This process was forked after Taichi had started, and cannot use it. {_USE_SPAWN}")
-    runtime = startup.running_runtime()
-    if runtime is not None and backend not in ("auto", startup.backend_of(runtime)):
+def _connect(backend: str, check: Check) -> Device:
+    """Keep the device if it still serves, adopt the program's Taichi runtime if there is one, or else start one."""
+    global _taichi, _used
+    refuse_after_fork()
+    runtime = taichi_runtime.running()
+    in_use = runtime.backend if runtime else device.backend if device and _taichi is None else None
+    if in_use and backend not in ("auto", in_use):
         raise RuntimeError(
-            f"The {backend} backend was named, but Taichi is already running on {startup.backend_of(runtime)}. "
-            "A process has one backend."
+            f"The {backend} backend was named, but this process is already running on {in_use}, and has one backend."
         )
-    _used = True
-    if runtime is not None:
-        return _install(startup.adopt(runtime))
-    reasons = []
+    _used, wanted = True, in_use or backend
+    if device is None or device.has_ended or wanted not in ("auto", device.backend):
+        _replace_device(wanted, check, adopts=runtime is not None)
+    assert device
+    if (runtime := taichi_runtime.running()) is not _taichi:
+        containers.disarm_stale()
+        device.taichi_changed()
+        _taichi = runtime
+    return device
+
+
+def _replace_device(backend: str, check: Check, adopts: bool) -> None:
+    global device
+    if device:
+        device.end()
+    device, reasons = None, []
+    containers.disarm_stale()
     for candidate in BACKENDS if backend == "auto" else (backend,):
         try:
-            started = _install(startup.start(candidate, real_gpu=backend == "auto"))
-        except RuntimeError as error:
-            if startup.running_runtime() is not None:
+            device = _verified(_open(candidate, real_gpu=backend == "auto"), check)
+            break
+        except BaseException as error:  # even after Ctrl-C, the next call must not adopt a runtime that was on trial
+            if not adopts:
                 startup.stop()
+            if adopts or not isinstance(error, RuntimeError):
+                raise
             reason = str(error)
             if candidate == "cuda" and _is_child:
                 reason += f". CUDA cannot start in a process that was forked after its parent used it. {_USE_SPAWN}"
@@ -91,49 +110,66 @@ def _connect(backend: str) -> Device:
                 raise RuntimeError(f"The {candidate} backend is not available: {reason}") from error
             if candidate != "metal" or sys.platform == "darwin":
                 reasons.append(f"{candidate}: {reason}")
-        else:
-            break
-    if backend == "auto" and started.backend == "cpu":
+    if backend == "auto" and candidate == "cpu":
         logger.warning("taichi_canny is running on the CPU. %s", "; ".join(reasons))
-    return started
 
 
-def _install(candidate: Device) -> Device:
-    global device
-    containers.disarm_stale()
-    if device is not None and device.backend == "cuda":  # its memory outlives its runtime
-        with device.entered():
-            device.empty_cache()
-    device, trusted = candidate, candidate.backend in ("cuda", "cpu")
-    try:
-        with receipt.paused():
-            trusted = trusted or passes_self_check()
-    finally:
-        if not trusted:
-            device = None
-    if not trusted:
+def _open(backend: str, *, real_gpu: bool) -> Device:
+    """A device of exactly this backend, or a RuntimeError that says why not."""
+    if backend == "cuda":
+        return CudaDevice(0)
+    if backend == "vulkan":
+        return open_vulkan(real_gpu)
+    if backend == "cpu":
+        return CpuDevice(startup.running_or_started(backend))
+    if backend != "metal":
+        raise RuntimeError(f"The program started Taichi on {backend}, but taichi_canny needs {', '.join(BACKENDS)}.")
+    if sys.platform != "darwin":
+        raise RuntimeError("Metal exists only on macOS")
+    return GraphicsDevice(startup.running_or_started(backend), "Apple GPU")
+
+
+def _verified(candidate: Device, check: Check) -> Device:
+    with receipt.paused(), candidate.entered():
+        if candidate.verify(check):
+            return candidate
         candidate.empty_cache()
-        raise RuntimeError(
-            f"the {candidate.backend} driver of {candidate.name} gave wrong edges for a known image, and is refused. "
-            "Update the driver, or choose another backend."
-        )
-    return candidate
+    raise RuntimeError(
+        f"the {candidate.backend} driver of {candidate.name} gave wrong edges for a known image, and is refused. "
+        "Update the driver, or choose another backend."
+    )
 
 
 def _after_fork() -> None:
     global lock, device, _is_child, _forked
     lock, _is_child = threading.RLock(), True
     receipt.recording.clear()
-    runtime = startup.running_runtime()
-    if _used or runtime is not None:
-        # Their destructors would wait for threads that the child does not have.
-        for leaked in (device, runtime and runtime.prog):
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(leaked))
-        libc = ctypes.CDLL(None)
-        if runtime is not None and startup.backend_of(runtime) == "vulkan" and hasattr(libc, "on_exit"):
-            libc.on_exit(libc._exit, None)  # after Python's clean-up, and before the driver's, which would crash
+    runtime = taichi_runtime.running()
+    if _used or runtime:
+        # Its destructors would wait for threads that the child does not have.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
+        if runtime:
+            runtime.abandon()
         device, _forked = None, True
 
 
+class _LastAtExit:
+    """Keeps daemon threads out of Taichi while the interpreter ends. One that is stopped in there aborts the process.
+
+    `atexit` drops its callbacks only after all have run, so no other callback finds the lock taken.
+    """
+
+    is_exiting = False
+
+    def __call__(self) -> None:
+        self.is_exiting = True
+
+    def __del__(self) -> None:
+        if self.is_exiting:
+            lock.acquire()
+            startup.remove_private_cache()
+
+
+atexit.register(_LastAtExit())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

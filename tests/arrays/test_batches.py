@@ -5,6 +5,7 @@ import gc
 import numpy as np
 import pytest
 from array_kinds import HIGH, KINDS, LOW, as_floats, assert_same, make, opencv_edges, scene, scene_in
+from stage_checks import plan_afresh
 
 import taichi_canny as tc
 from taichi_canny.planning import transfers
@@ -15,7 +16,7 @@ ROOM = 8192  # a few frames
 @pytest.fixture(params=["part size", "buffer limit"])
 def little_room(request, device, monkeypatch):
     """Make small batches too large for one launch. Returns whether whole arrays may exceed the room."""
-    monkeypatch.setattr(device, "plans", {})
+    plan_afresh(device, monkeypatch)
     if request.param == "part size":
         monkeypatch.setattr(transfers, "PART_BYTES", ROOM)
     else:
@@ -82,7 +83,7 @@ def test_the_same_bytes_as_other_frames_are_not_in_place(little_room):
 
 def test_uploads_and_downloads_are_split_too(device, monkeypatch):
     monkeypatch.setattr(transfers, "PART_BYTES", 500)
-    monkeypatch.setattr(device, "plans", {})
+    plan_afresh(device, monkeypatch)
     frames = scene(7, 21, 35, 3)[:, ::-1].transpose(0, 3, 1, 2)
     assert_same(tc.upload(frames, layout="BCHW")[1:, ::2], frames[..., 1:, ::2])
 

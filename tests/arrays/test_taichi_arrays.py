@@ -17,6 +17,7 @@ EDGES = opencv_edges(PICTURE)
 
 @pytest.fixture
 def ti(device):
+    tc.init()
     return startup.import_taichi()
 
 

@@ -33,3 +33,9 @@ def views_of(image):
         "transposed": image.transpose(1, 0, 2),
         "one row repeated": np.broadcast_to(image[:1], image.shape),
     }
+
+
+def plan_afresh(device, monkeypatch):
+    """For a test that changes what planners see. The plans that it makes are forgotten afterwards."""
+    monkeypatch.setattr(device, "plans", {})
+    monkeypatch.setattr(device, "templates", {})

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stage_checks import assert_same, noise, views_of
 
 import taichi_canny as tc
-from taichi_canny import self_check
+from taichi_canny.ops import self_check
 
 GAIN = {3: 1, 5: 12, 7: 160}  # of each aperture over aperture 3
 SHAPES = [(1, 1), (1, 37), (37, 1), (2, 2), (4, 8), (5, 9), (16, 24), (19, 12), (67, 131)]
@@ -193,7 +193,7 @@ def test_bad_input_is_refused_before_any_allocation(allocations, changes, error,
 def test_the_start_up_check_knows_opencvs_answer():
     image, (low, high) = self_check.known_image(), self_check.THRESHOLDS
     edges = cv2.Canny(image, low, high)
-    assert self_check.digest(edges) == self_check.DIGEST
+    assert self_check.digest([edges]) == self_check.DIGEST
     assert 10 * cv2.Canny(image, high, high).sum() < edges.sum() < 0.7 * cv2.Canny(image, low, low).sum()
 
 

@@ -9,9 +9,12 @@ import pytest
 from stage_checks import assert_same, noise
 
 import taichi_canny as tc
+from taichi_canny.image import IMAGE
+from taichi_canny.kernels.canny import staged
 from taichi_canny.opencv import Canny
-from taichi_canny.ops.canny_passes import arithmetic, samples_of
-from taichi_canny.planning.operation import operation
+from taichi_canny.ops.canny_passes import arithmetic, destination, samples_of
+from taichi_canny.ops.canny_stages import IDLE_ARGUMENTS
+from taichi_canny.ops.define import operation
 
 THRESHOLDS = {3: (300, 700), 5: (3000, 7500), 7: (30000, 65000)}  # so that noise has weak edges to keep and to drop
 SHAPES = [(1, 1), (1, 9), (9, 1), (8, 8), (17, 23), (36, 44)]
@@ -47,15 +50,13 @@ def test_the_three_stages_by_hand_equal_canny(rng, aperture, conditions, request
 
 @operation("horizontal", "image")
 def _horizontal_rows(builder, aperture):
-    from taichi_canny.kernels.canny import staged
-
     images = builder.image("image", None, None)
     pitch = (images.width // staged.SPAN + 1) * staged.SPAN
-    state = builder.output("out", (images.channels, images.height, pitch), "uint16", kind="Image")
+    state = builder.output("out", (images.channels, images.height, pitch), "uint16", kind=IMAGE)
     for (part,) in builder.parts(images):
         src, maths = builder.read(part), arithmetic(aperture, False, False)
         arguments = {"src": src, "size": src, "state": state, "samples": samples_of(src), "maths": maths}
-        builder.launch(staged.stages, {"horizontal": 0}, [], passes=("horizontal",), **arguments)
+        builder.launch(staged.stages, {"horizontal": 0}, [], **IDLE_ARGUMENTS | destination(builder, None) | arguments)
 
 
 @pytest.mark.parametrize("aperture", THRESHOLDS)
@@ -69,7 +70,8 @@ def test_the_horizontal_rows_are_right_before_they_are_overwritten(rng, aperture
         assert_same(rows[..., : width + 1].transpose(1, 2, 0).astype(np.float64), expected)
 
 
-def test_every_aperture_7_derivative_rounds_as_float64_does(device):
+def test_every_aperture_7_derivative_rounds_as_float64_does():
+    tc.init()
     import taichi as ti
 
     from taichi_canny.kernels.canny.gradient import sixteenth

@@ -9,6 +9,7 @@ import pytest
 from array_kinds import KINDS, as_floats, make, to_numpy
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from stage_checks import plan_afresh
 
 import taichi_canny as tc
 from taichi_canny.ops import edge_points as stages
@@ -198,7 +199,7 @@ def test_frames_have_their_own_thresholds_and_masks(rng, small_grid):
 @pytest.mark.parametrize("resident", [False, True])
 def test_a_batch_that_is_split_keeps_its_order(rng, monkeypatch, device, resident):
     monkeypatch.setattr(transfers, "PART_BYTES", 1000)  # two frames, and 125 points
-    monkeypatch.setattr(device, "plans", {})
+    plan_afresh(device, monkeypatch)
     clips, masks = noise(rng, 2, 3, 3, 16, 24), rng.random((2, 1, 3, 16, 24)) < 0.9
     clips[1, 0] = 7
     image = tc.upload(clips, layout="ABTHW") if resident else clips
@@ -251,7 +252,7 @@ def test_a_host_image_is_sent_once(rng):
 
 
 def test_similar_counts_share_a_plan(rng, monkeypatch, device):
-    monkeypatch.setattr(device, "plans", {})
+    plan_afresh(device, monkeypatch)
     counts = {len(tc.edge_points(noise(rng, 64, 64), 300, 700).xy) for _ in range(20)}
     assert len(counts) > 10 and len(device.plans) <= 3
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from array_kinds import HIGH, KINDS, LOW, as_floats, assert_same, make, scene, to_numpy
+from stage_checks import plan_afresh
 
 import taichi_canny as tc
 from taichi_canny.planning import transfers
@@ -42,7 +43,7 @@ def batches(request, device, monkeypatch):
     """The frames in each layout. "split" is NumPy, one frame a launch."""
     if request.param == "split":
         monkeypatch.setattr(transfers, "PART_BYTES", 1024)
-        monkeypatch.setattr(device, "plans", {})
+        plan_afresh(device, monkeypatch)
     kind = "numpy" if request.param == "split" else request.param
     return {layout: make(kind, np.ascontiguousarray(in_layout(FRAMES, layout)), layout) for layout in LAYOUTS}
 

@@ -10,7 +10,7 @@ from array_kinds import HIGH, KINDS, LOW, assert_same, make, opencv_edges, scene
 
 import taichi_canny as tc
 from taichi_canny.ops import edge_rules
-from taichi_canny.planning.operation import operation
+from taichi_canny.ops.define import operation
 
 INTEGERS = [f"{family}{bits}" for family in ("int", "uint") for bits in (8, 16, 32, 64)]
 
@@ -27,10 +27,10 @@ def _table(builder, aperture, l2, wide):
         builder.read_numbers(builder.array(name).splice(1, 1, [1] * 3, [0] * 3).splice(0, 0, [1], [0]))
         for name in ("first", "second")
     )
-    table, types = builder.plan.scratch((count, 4), "uint32"), tuple((v.dtype, v.itemsize) for v in (first, second))
+    table, types = builder.scratch((count, 4), "uint32"), tuple((v.dtype, v.itemsize) for v in (first, second))
     given = {"first": first, "second": second, "size": first, "types": types, "maths": arithmetic(aperture, l2, wide)}
     builder.launch(tabulate, {"thresholds": table.nbytes}, [table], table=table, **given)
-    transfers.copy(builder.plan, table, builder.output("out", table.shape, "uint32"))
+    transfers.copy(builder, table, builder.output("out", table.shape, "uint32"))
 
 
 def hard_values(dtype):

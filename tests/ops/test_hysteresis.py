@@ -10,21 +10,22 @@ from hypothesis import strategies as st
 from stage_checks import assert_same
 
 import taichi_canny as tc
-from taichi_canny.planning.operation import operation
+from taichi_canny.image import IMAGE
+from taichi_canny.kernels.canny import staged
+from taichi_canny.ops.canny_passes import arithmetic, destination, forest_bytes
+from taichi_canny.ops.canny_stages import IDLE_ARGUMENTS
+from taichi_canny.ops.define import operation
 
 
 @operation("forest", "labels")
 def _forest(builder, passes):
     """The state after some of the passes."""
-    from taichi_canny.kernels.canny import staged
-    from taichi_canny.ops.canny_passes import arithmetic, forest_bytes
-
     labels = builder.integers("labels", None, ["uint8"])
-    state = builder.output("out", (10, forest_bytes(labels) // 40), "uint32", kind="Image")
+    state = builder.output("out", (10, forest_bytes(labels) // 40), "uint32", kind=IMAGE)
     for (part,) in builder.parts(labels):
         rows, maths = builder.read(part), arithmetic(3, False, False)
-        arguments = {"labels": rows, "size": rows, "state": state, "maths": maths, "passes": passes}
-        builder.launch(staged.stages, dict.fromkeys(passes, 0), [], **arguments)
+        arguments = {"labels": rows, "size": rows, "state": state, "maths": maths, **destination(builder, None)}
+        builder.launch(staged.stages, dict.fromkeys(passes, 0), [], **IDLE_ARGUMENTS | arguments)
 
 
 def untiled(words, shape):

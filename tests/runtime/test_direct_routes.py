@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from array_kinds import HIGH, LOW, assert_same, opencv_edges, scene
 from programs import run_program
+from stage_checks import plan_afresh
 
 import taichi_canny as tc
 from taichi_canny.planning import transfers
@@ -118,7 +119,7 @@ def test_a_wait_between_launches_frees_no_upload_that_is_still_needed(device, mo
     frames, lows = scene(12, 12, 20), np.arange(12) * 10
     out = tc.upload(frames, layout="BHW")
     monkeypatch.setattr(transfers, "PART_BYTES", 500)
-    monkeypatch.setattr(device, "plans", {})
+    plan_afresh(device, monkeypatch)
     monkeypatch.setattr(device, "DRAIN_LAUNCHES", launches)
     tc.canny(frames, lows, HIGH, mask=np.ones_like(frames), layout="BHW", out=out)
     assert_same(out.numpy(), opencv_edges(frames, "BHW", low=lows))
@@ -175,7 +176,7 @@ def test_ctrl_c_waits_for_a_helper_that_is_still_copying(monkeypatch):
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            copy_threads.Crew().share(move, 2)
+            copy_threads.CopyThreads().share(move, 2)
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert ended
@@ -197,7 +198,7 @@ def test_uploads_that_have_not_run_keep_their_bytes_and_later_ones_reuse_their_b
 def test_a_crew_moves_each_piece_once_and_reports_a_helpers_error(monkeypatch):
     monkeypatch.setattr(copy_threads, "HELPERS", 2)
     monkeypatch.setattr(copy_threads, "PIECE_BYTES", 10)
-    team, pieces, failed = copy_threads.Crew(), [], threading.Event()
+    team, pieces, failed = copy_threads.CopyThreads(), [], threading.Event()
     team.share(lambda *piece: pieces.append(piece), 45)
     assert sorted(pieces) == [(0, 10), (10, 10), (20, 10), (30, 10), (40, 5)]
 

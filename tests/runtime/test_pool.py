@@ -5,6 +5,7 @@ import gc
 import numpy as np
 import pytest
 from array_kinds import HIGH, LOW, assert_same, opencv_edges, scene
+from stage_checks import plan_afresh
 
 import taichi_canny as tc
 from taichi_canny.planning import operation
@@ -71,7 +72,7 @@ def test_full_memory_raises_loses_nothing_and_the_next_call_works(room, pool, me
 
 
 def test_plans_stay_bounded_over_many_sizes(device, monkeypatch):
-    monkeypatch.setattr(device, "plans", {})
+    plan_afresh(device, monkeypatch)
     monkeypatch.setattr(operation, "MAX_PLANS", 4)
     for height in [*range(8, 20), 8]:
         assert_same(tc.canny(PICTURE[:height], LOW, HIGH), opencv_edges(PICTURE[:height]))

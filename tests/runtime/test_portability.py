@@ -102,7 +102,7 @@ def test_every_task_translates_to_metal(tasks):
 
 def test_a_driver_that_gives_wrong_edges_is_refused_by_name(tmp_path):
     source = """
-        from taichi_canny import self_check
+        from taichi_canny.ops import self_check
         from taichi_canny.runtime.vulkan import adapters as vulkan
 
         right, self_check.DIGEST = self_check.DIGEST, "another"

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import taichi as ti
-
 from taichi_canny.kernels.auto_thresholds.histogram import (
     Count,
     clear_pass,
@@ -15,13 +13,16 @@ from taichi_canny.kernels.auto_thresholds.histogram import (
 from taichi_canny.kernels.auto_thresholds.magnitudes import magnitude_pass, peak_of, peak_pass
 from taichi_canny.kernels.auto_thresholds.otsu import otsu_level, score_pass
 from taichi_canny.kernels.auto_thresholds.sum_tree import level_below, tree_pass
-from taichi_canny.kernels.common.memory import Rows, Size, Static, Words, frame_start, share
-from taichi_canny.runtime.compiler.records import Record
+from taichi_canny.kernels.canny.lanes import Arithmetic
+from taichi_canny.kernels.common.memory import BandedSize, Rows, Samples, Words, frame_start, share
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.device import Grid
+from taichi_canny.runtime.kernel import F32, I32, U32, Passes, Record, Static
 
 # numerator / denominator * 2^exponent, where the fraction is 0 or from 1/2 to 1, and its terms are under 2^16.
-Factor: Any = Record(numerator=ti.u32, denominator=ti.u32, exponent=ti.i32)
+Factor: Any = Record(numerator=U32, denominator=U32, exponent=I32)
 # A frame's samples, how many of them lie above the quantile, the aperture's gain, and the least result that is not 0.
-Rule: Any = Record(samples=ti.u32, skipped=ti.u32, gain=ti.u32, least=ti.f32)
+Rule: Any = Record(samples=U32, skipped=U32, gain=U32, least=F32)
 
 
 @ti.func
@@ -80,18 +81,18 @@ def thresholds(
     high_at: Rows,
     state: Words,
     stored: Words,
-    size: Size,
+    size: BandedSize,
     count: Count,
     rule: Rule,
     low_factor: Factor,
     high_factor: Factor,
     method: Static,
     way: Static,
-    samples: Static,  # with `maths`, only for the quantile
-    maths: Static,
+    samples: Samples,  # with `maths`, only for the quantile
+    maths: Arithmetic,
     census: Static,
-    grid: Static,
-    passes: Static,
+    grid: Grid,
+    passes: Passes("magnitude", "peak", "clear", "count", "merge", "tree", "score", "choose"),
 ):
     source = ti.static([src, src_at, stored])
     if ti.static("magnitude" in passes):

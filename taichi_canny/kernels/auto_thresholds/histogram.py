@@ -7,15 +7,14 @@ Samples come in units of eight words. There are three ways to count them:
 
 from typing import Any
 
-import taichi as ti
-
 from taichi_canny.kernels.auto_thresholds.magnitudes import BINS, frame_words, pack_bins, peak_of, read_magnitudes
 from taichi_canny.kernels.canny.lanes import truth
-from taichi_canny.kernels.common.memory import Static, ceil_divide, divide, frame_start, locate, read_words, share
-from taichi_canny.runtime.compiler.records import Record
+from taichi_canny.kernels.common.memory import ceil_divide, divide, frame_start, locate, read_words, share
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import I32, Record, Static
 
 # Per frame: its units, the readers that share them, and the copies that those fill. And the bytes in a row.
-Count: Any = Record(units=ti.i32, readers=ti.i32, copies=ti.i32, row_bytes=ti.i32)
+Count: Any = Record(units=I32, readers=I32, copies=I32, row_bytes=I32)
 
 UNIT_ROWS = 8
 STACKED_UNITS = 2  # above each other, so that a warp's patch is squarer, and so has fewer levels

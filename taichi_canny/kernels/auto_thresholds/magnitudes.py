@@ -5,13 +5,13 @@ A histogram has no use for the order of pixels, so they lie as neighbouring thre
 The frame's own peak follows the histogram in its record, which needs no tree.
 """
 
-import taichi as ti
-
 from taichi_canny.kernels.auto_thresholds.sum_tree import wide_product
 from taichi_canny.kernels.canny.gradient import MAGNITUDE, strongest
 from taichi_canny.kernels.canny.lanes import blend, greater, truth
 from taichi_canny.kernels.canny.sliding import next_slopes, open_strip
-from taichi_canny.kernels.common.memory import Static, ceil_divide, divide, locate, share
+from taichi_canny.kernels.common.memory import ceil_divide, divide, locate, share
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 BINS = 64
 SPARE_WORDS = 8  # after each frame's magnitudes. The first is 0, and stands in for those beyond the last row

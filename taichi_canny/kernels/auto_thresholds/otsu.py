@@ -5,12 +5,11 @@ gap^2 / (n * (N - n)), with gap = N * s - n * S. float32 settles most comparison
 A split is a vector: its score's bits, its level, n, and the gap's limbs. Where there is no split, all are 0.
 """
 
-import taichi as ti
-
 from taichi_canny.kernels.auto_thresholds.sum_tree import FAN, SPLIT, add_sums, node_word, sums_of, tier_pass
 from taichi_canny.kernels.canny.lanes import truth
 from taichi_canny.kernels.common.big_integers import LIMB, carry, multiply, to_limbs
-from taichi_canny.kernels.common.memory import Static
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 SCORE, LEVEL, ABOVE, GAP = range(4)
 COUNT_LIMBS, TOTAL_LIMBS, GAP_LIMBS = 3, 4, 6  # for 31, 47 and 78 bits

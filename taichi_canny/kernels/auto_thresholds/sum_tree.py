@@ -7,10 +7,10 @@ level, so the count of level 0 is never needed. That lets the counting passes pa
 
 from typing import NamedTuple
 
-import taichi as ti
-
 from taichi_canny.kernels.canny.lanes import truth
-from taichi_canny.kernels.common.memory import Static, divide, share
+from taichi_canny.kernels.common.memory import divide, share
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 FAN = 16
 SUMS, SPLIT, PLANES = 0, 3, 12  # where the planes of each use start, and how many there are

@@ -5,10 +5,10 @@ A component's key is the index of its parent word times an odd number. Linking b
 shallow on long paths. Key 0 has no word, and stands for every strong pixel.
 """
 
-import taichi as ti
-
 from taichi_canny.kernels.canny.tiles import area_named, first_column, name_at, name_components, weak_area
-from taichi_canny.kernels.common.memory import Static, locate, share
+from taichi_canny.kernels.common.memory import locate, share
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 PLANES = 10
 SCRAMBLE = 0x9E3779B1

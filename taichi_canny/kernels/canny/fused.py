@@ -1,25 +1,26 @@
 """The fused schedule: from pixels to bit tiles in one pass, then union and output."""
 
-import taichi as ti
-
 from taichi_canny.kernels.canny.forest import count_tiles, plant, union_pass
 from taichi_canny.kernels.canny.gradient import strongest
-from taichi_canny.kernels.canny.lanes import truth
+from taichi_canny.kernels.canny.lanes import Arithmetic, truth
 from taichi_canny.kernels.canny.output import output_pass
 from taichi_canny.kernels.canny.sliding import next_slopes, open_strip
 from taichi_canny.kernels.canny.suppression import Thresholds, empty_window, frame_thresholds, suppress_row
 from taichi_canny.kernels.canny.tiles import read_tile
 from taichi_canny.kernels.common.memory import (
+    BandedSize,
     Pairs,
     Rows,
-    Size,
-    Static,
+    Samples,
     Words,
     ceil_divide,
     locate,
     nonzero_bytes,
     share,
 )
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.device import Grid
+from taichi_canny.runtime.kernel import I32, Passes
 
 
 @ti.kernel
@@ -30,19 +31,19 @@ def canny(
     dst_words: Words,
     dst_pairs: Pairs,
     dst_at: Rows,
-    stores: ti.i32,
+    stores: I32,
     state: Words,
-    size: Size,  # its band is a multiple of 4
+    size: BandedSize,  # its band is a multiple of 4
     thresholds: Thresholds,
     table: Words,
     mask: Words,
     mask_at: Rows,
-    samples: Static,
-    maths: Static,
-    per_frame: Static,
-    masked: Static,
-    grid: Static,
-    passes: Static,
+    samples: Samples,
+    maths: Arithmetic,
+    per_frame: bool,
+    masked: bool,
+    grid: Grid,
+    passes: Passes("classify", "union", "output"),
 ):
     if ti.static("classify" in passes):
         # Each thread slides down a strip one tile wide, with its rows in registers, and plants a tile every four rows.

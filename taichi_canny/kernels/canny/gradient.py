@@ -5,10 +5,9 @@ times and then [-1 1]. So both gradients come from one image, blurred by n - 2 p
 differences.
 """
 
-import taichi as ti
-
 from taichi_canny.kernels.canny.lanes import blend, fill_lanes, greater, magnitude, split_sign
-from taichi_canny.kernels.common.memory import Static
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 # A measured gradient is a list of vectors, in this order. The magnitude's words come last.
 RUN, RISE, LEFTWARD, UPWARD, MAGNITUDE = range(5)

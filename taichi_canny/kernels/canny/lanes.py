@@ -7,9 +7,8 @@ A truth value lives in the top bit of its lane; with two lanes the other bits ar
 
 from typing import NamedTuple
 
-import taichi as ti
-
-from taichi_canny.kernels.common.memory import Static
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 TOP_BITS = 0x80008000
 

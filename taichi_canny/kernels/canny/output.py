@@ -5,10 +5,10 @@ time, so that a new width compiles nothing. They are separate so that Vulkan and
 only written, and do not upload a host destination first.
 """
 
-import taichi as ti
-
 from taichi_canny.kernels.canny.forest import count_tiles, edges_of
-from taichi_canny.kernels.common.memory import Static, as_pair, bits_to_bytes, frame_start, locate, share, write_clipped
+from taichi_canny.kernels.common.memory import as_pair, bits_to_bytes, frame_start, locate, share, write_clipped
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 PAIRS, WORDS, RAGGED = range(3)
 

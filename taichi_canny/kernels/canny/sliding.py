@@ -1,10 +1,10 @@
 """Sliding down a strip of an image with its rows in registers, for a gradient at each step."""
 
-import taichi as ti
-
 from taichi_canny.kernels.canny.gradient import blur_across, descend, empty_history
 from taichi_canny.kernels.canny.lanes import columns_inside
-from taichi_canny.kernels.common.memory import Static, fetch_samples, frame_start, row_start, unpack_samples
+from taichi_canny.kernels.common.memory import fetch_samples, frame_start, row_start, unpack_samples
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 
 @ti.func

@@ -3,8 +3,6 @@
 `state` first holds the horizontally blurred rows. They are dead once the gradients exist, so it then holds the forest.
 """
 
-import taichi as ti
-
 from taichi_canny.kernels.canny.forest import count_tiles, flag_tiles, plant, union_pass
 from taichi_canny.kernels.canny.gradient import (
     blur_across,
@@ -14,7 +12,7 @@ from taichi_canny.kernels.canny.gradient import (
     signed_gradient,
     strongest,
 )
-from taichi_canny.kernels.canny.lanes import columns_inside, truth
+from taichi_canny.kernels.canny.lanes import Arithmetic, columns_inside, truth
 from taichi_canny.kernels.canny.output import output_pass
 from taichi_canny.kernels.canny.suppression import Thresholds, empty_window, frame_thresholds, suppress_row
 from taichi_canny.kernels.canny.tiles import read_tile
@@ -23,7 +21,6 @@ from taichi_canny.kernels.common.memory import (
     Rows,
     Samples,
     Size,
-    Static,
     Words,
     bits_to_bytes,
     ceil_divide,
@@ -35,6 +32,9 @@ from taichi_canny.kernels.common.memory import (
     share,
     write_samples,
 )
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.device import Grid
+from taichi_canny.runtime.kernel import I32, Passes, Static
 
 SPAN = 4  # columns per thread in the gradient passes: few, so that a warp's stores fall close together
 BAND = 8  # rows per thread
@@ -140,20 +140,20 @@ def stages(
     dst_words: Words,
     dst_pairs: Pairs,
     dst_at: Rows,
-    stores: ti.i32,
+    stores: I32,
     state: Words,
     size: Size,
     thresholds: Thresholds,
     table: Words,
     mask: Words,
     mask_at: Rows,
-    samples: Static,
-    gradients: Static,  # the samples of dx and dy
-    maths: Static,
-    per_frame: Static,
-    masked: Static,
-    grid: Static,
-    passes: Static,
+    samples: Samples,
+    gradients: Samples,  # the samples of dx and dy
+    maths: Arithmetic,
+    per_frame: bool,
+    masked: bool,
+    grid: Grid,
+    passes: Passes("horizontal", "vertical", "suppress", "tile", "union", "flag", "output"),
 ):
     if ti.static("horizontal" in passes):
         horizontal_pass(src, src_at, state, size, samples, maths, grid)

@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import taichi as ti
-
 from taichi_canny.kernels.canny.gradient import LEFTWARD, MAGNITUDE, RISE, RUN, UPWARD
 from taichi_canny.kernels.canny.lanes import any_true, blend, gather_bits, greater, in_two_words, truth
-from taichi_canny.kernels.common.memory import Static
-from taichi_canny.runtime.compiler.records import Record
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import U32, Record, Static
 
 # Integer thresholds in the magnitude's units. `*_upper` is the second word of a two-word magnitude.
-Thresholds: Any = Record(low=ti.u32, high=ti.u32, low_upper=ti.u32, high_upper=ti.u32)
+Thresholds: Any = Record(low=U32, high=U32, low_upper=U32, high_upper=U32)
 
 TAN_22_5 = 13573  # times 2^15; tan(67.5) is 2 more
 

@@ -4,12 +4,13 @@ A value becomes a fixed-point number in 13-bit limbs, so that its square needs o
 Only squares above 2^53 may round differently, and no magnitude comes near those.
 """
 
-import taichi as ti
-
-from taichi_canny.kernels.canny.lanes import greater
+from taichi_canny.kernels.canny.lanes import Arithmetic, greater
 from taichi_canny.kernels.common.big_integers import LIMB, limb_at, multiply
-from taichi_canny.kernels.common.memory import Rows, Size, Static, Words, frame_start, share
+from taichi_canny.kernels.common.memory import Rows, Size, Words, frame_start, share
 from taichi_canny.kernels.conversion import float32_bits, read_sample
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.device import Grid
+from taichi_canny.runtime.kernel import Static
 
 LIMBS = 7
 POINT = 4 * LIMB  # bits after the point: all that a float64 of 1 or more has
@@ -91,9 +92,9 @@ def tabulate(
     second_at: Rows,
     table: Words,
     size: Size,
-    types: Static,
-    maths: Static,
-    grid: Static,
+    types: tuple,
+    maths: Arithmetic,
+    grid: Grid,
 ):
     """Fill `table` with each frame's `Thresholds`. `types` holds the (dtype, depth) of both inputs."""
     ti.loop_config(block_dim=grid.heavy.block)

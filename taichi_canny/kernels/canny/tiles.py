@@ -5,9 +5,9 @@ A tile's `names` word gives each block its component's number: 1 to 8 if that is
 A block's number has its low two bits at the block's first pixel, and its high two in the row below.
 """
 
-import taichi as ti
-
-from taichi_canny.kernels.common.memory import Static, frame_start, read_words
+from taichi_canny.kernels.common.memory import frame_start, read_words
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 BLOCKS = 0x00550055  # the first pixel of every block
 SPREAD = 0x0303  # from a block's first pixel to all four

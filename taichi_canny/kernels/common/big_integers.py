@@ -1,8 +1,7 @@
 """Big integers as vectors of 13-bit limbs, lowest first, so that sums of their products fit 32 bits."""
 
-import taichi as ti
-
-from taichi_canny.kernels.common.memory import Static
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 LIMB = 13
 

@@ -2,20 +2,18 @@
 
 from typing import Any, NamedTuple
 
-import taichi as ti
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import I32, Array, Record, Static
 
-from taichi_canny.runtime.compiler.records import Record
-
-Words: Any = ti.types.ndarray(ti.u32, 1)
+Words: Any = Array("u32")
 # Two words at a time, where `Grid.wide_stores`. Taichi would split the store of a 64-bit integer, but not of a float.
-Pairs: Any = ti.types.ndarray(ti.f64, 1)
-Static: Any = ti.template()
+Pairs: Any = Array("f64")
 
 # A batch of `frames` images. With two batch axes `inner` is the length of the second, and otherwise 0.
-# `band` is the rows per thread, for passes that leave that to the plan.
-Size: Any = Record(height=ti.i32, width=ti.i32, frames=ti.i32, band=ti.i32, inner=ti.i32)
+Size: Any = Record(height=I32, width=I32, frames=I32, inner=I32)
+BandedSize: Any = Record(height=I32, width=I32, frames=I32, band=I32, inner=I32)  # `band` is the rows per thread
 # Byte strides of an image whose rows are packed. `plane` separates channels that are not interleaved.
-Rows: Any = Record(offset=ti.i32, outer=ti.i32, inner=ti.i32, row=ti.i32, plane=ti.i32)
+Rows: Any = Record(offset=I32, outer=I32, inner=I32, row=I32, plane=I32)
 
 
 class Samples(NamedTuple):

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import taichi as ti
-
-from taichi_canny.kernels.common.memory import Static, divide, frame_start, locate
-from taichi_canny.runtime.compiler.records import Record
+from taichi_canny.kernels.common.memory import divide, frame_start, locate
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import I32, Record, Static
 
 # Every plane is `down` by `across` strips of `band` rows. A frame is one plane unless its channels lie apart.
-Strips: Any = Record(count=ti.i32, planes=ti.i32, down=ti.i32, across=ti.i32, band=ti.i32)
+Strips: Any = Record(count=I32, planes=I32, down=I32, across=I32, band=I32)
 
 
 @ti.func

@@ -10,15 +10,15 @@ Rows are cut into segments of 128 pixels. The index holds, in this order:
 
 from typing import Any
 
-import taichi as ti
-
 from taichi_canny.kernels.canny.forest import count_tiles, flag_tiles
 from taichi_canny.kernels.canny.lanes import truth
-from taichi_canny.kernels.common.memory import Size, Static, Words, ceil_divide, locate, run_from, share
-from taichi_canny.runtime.compiler.records import Record
+from taichi_canny.kernels.common.memory import Size, Words, ceil_divide, locate, run_from, share
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.device import Grid
+from taichi_canny.runtime.kernel import I32, Passes, Record, Static
 
 # Where an index starts, in bytes, and where its tree and its landmarks start inside it, in words.
-Index: Any = Record(offset=ti.i32, segments=ti.i32, tree=ti.i32, landmarks=ti.i32)
+Index: Any = Record(offset=I32, segments=I32, tree=I32, landmarks=I32)
 
 SEGMENT_WORDS = 4
 SEGMENT = 32 * SEGMENT_WORDS
@@ -105,7 +105,15 @@ def edges_before(index: Static, at: Static, segment):
 
 
 @ti.kernel
-def build_index(state: Words, index: Words, index_at: Index, count: Words, size: Size, grid: Static, passes: Static):
+def build_index(
+    state: Words,
+    index: Words,
+    index_at: Index,
+    count: Words,
+    size: Size,
+    grid: Grid,
+    passes: Passes("flag", "rows", "count"),
+):
     """Index the edges of a forest whose unions are done, and put their number in `count`."""
     if ti.static("flag" in passes):  # it also clears the tree, which saves a task
         ti.loop_config(block_dim=grid.block)

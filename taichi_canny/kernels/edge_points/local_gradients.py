@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import taichi as ti
-
 from taichi_canny.kernels.canny.gradient import (
     descend,
     empty_gradient,
@@ -13,7 +11,9 @@ from taichi_canny.kernels.canny.gradient import (
     replicate_border,
 )
 from taichi_canny.kernels.canny.lanes import columns_inside
-from taichi_canny.kernels.common.memory import Static, fetch_words, row_start, run_from, unpack_samples
+from taichi_canny.kernels.common.memory import fetch_words, row_start, run_from, unpack_samples
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.kernel import Static
 
 
 class Channel(NamedTuple):

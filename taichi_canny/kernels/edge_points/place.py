@@ -2,19 +2,19 @@
 
 from typing import Any
 
-import taichi as ti
-
 from taichi_canny.kernels.auto_thresholds.magnitudes import approximately
 from taichi_canny.kernels.canny.gradient import MAGNITUDE, RISE, RUN, signed_gradient
-from taichi_canny.kernels.canny.lanes import columns_inside
-from taichi_canny.kernels.common.memory import Pairs, Rows, Size, Static, Words, as_pair, divide, frame_start, share
+from taichi_canny.kernels.canny.lanes import Arithmetic, columns_inside
+from taichi_canny.kernels.common.memory import Pairs, Rows, Samples, Size, Words, as_pair, divide, frame_start, share
 from taichi_canny.kernels.edge_points.index import Index, count_edges, find_edge
 from taichi_canny.kernels.edge_points.local_gradients import cross_gradients
-from taichi_canny.runtime.compiler.records import Record
+from taichi_canny.runtime.compiler.language import ti
+from taichi_canny.runtime.device import Grid
+from taichi_canny.runtime.kernel import F32, I32, Record, Static
 
 # Which of a part's points to write, the number of its first frame in the batch, and a factor for magnitudes.
-Range: Any = Record(first=ti.i32, count=ti.i32, frame=ti.i32, gain=ti.f32)
-Start: Any = Record(offset=ti.i32)
+Range: Any = Record(first=I32, count=I32, frame=I32, gain=F32)
+Start: Any = Record(offset=I32)
 
 REACH = 2  # magnitudes to each side: the top of a slanted edge can be nearer a neighbour than the edge pixel
 
@@ -86,9 +86,9 @@ def place_points(
     image_index_at: Start,
     size: Size,
     wanted: Range,
-    samples: Static,
-    maths: Static,
-    grid: Static,
+    samples: Samples,
+    maths: Arithmetic,
+    grid: Grid,
 ):
     """The index has the true number of points. Room after the last gets zeros, since a saved tensor would hold it."""
     ti.loop_config(block_dim=grid.block)

@@ -1,17 +1,33 @@
-"""What can be learned of a caller's `ti.ndarray` or `ti.field` only through Taichi's private API."""
+"""What can be done with a caller's `ti.ndarray` or `ti.field` only through Taichi's private API."""
 
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
-from taichi_canny.runtime.device import Device, GraphicsDevice
+import numpy as np
 
-_runtimes: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime, running
+from taichi_canny.runtime.kernel import Kernel
+
+_runtimes: weakref.WeakKeyDictionary[Any, TaichiRuntime | None] = weakref.WeakKeyDictionary()
 
 
-def belongs_to(container: Any, device: Device) -> bool:
-    """False for one that was first seen under an earlier runtime. Taichi keeps no record, and would crash."""
-    return _runtimes.setdefault(container, device.owner) is device.owner
+def is_stale(container: Any) -> bool:
+    """Whether it was first seen under an earlier runtime. Taichi keeps no record, and would crash."""
+    runtime = _runtimes.setdefault(container, running())
+    return runtime is None or runtime.has_ended
+
+
+def disarm_stale() -> None:
+    """The finaliser of an ended runtime's ndarray would free whatever the new runtime has put at its address."""
+    for container in list(_runtimes):
+        if is_stale(container) and is_ndarray(container):
+            container.arr = None
+
+
+def is_ndarray(container: Any) -> bool:
+    return isinstance(container, sys.modules["taichi"].Ndarray)
 
 
 def is_placed(container: Any) -> bool:
@@ -20,42 +36,42 @@ def is_placed(container: Any) -> bool:
     return all(member.ptr.snode() is not None for member in members)
 
 
-def disarm_stale() -> None:
-    """The finaliser of an ended runtime's ndarray would free whatever the new runtime has put at its address."""
-    for container, runtime in list(_runtimes.items()):
-        if runtime.prog is None and hasattr(container, "arr"):
-            container.arr = None
-
-
-def keep_until_wait(array: Any, nbytes: int, device: GraphicsDevice) -> None:
-    """Hold an ndarray that is about to be launched on: Taichi never frees one that is dropped before the next wait."""
-    loans = device.borrowed
-    if id(array) not in loans:
-        if len(loans) >= device.DRAIN_LAUNCHES or sum(size for _, size in loans.values()) >= device.DRAIN_BYTES:
-            device.wait()
-        loans[id(array)] = array, nbytes
-
-
 def dtype_name(container: Any) -> str:
     short = container.dtype.to_string()
     return {"u": "uint", "i": "int", "f": "float"}.get(short[0], short[0]) + short[1:]
 
 
-def address_of(array: Any, device: Device) -> int:
+def address_of(array: Any, runtime: TaichiRuntime) -> int:
     """An ndarray's address, on CUDA and the CPU."""
-    return device.owner.prog.get_ndarray_data_ptr_as_int(array.arr)
+    return runtime.owner.prog.get_ndarray_data_ptr_as_int(array.arr)
 
 
 def cell_shape(container: Any) -> tuple[int, ...]:
     """The shape of one cell, as a kernel indexes it."""
-    if hasattr(container, "element_shape"):
+    if is_ndarray(container):
         return tuple(container.element_shape)
     return (container.n, container.m)[: container.ndim] if hasattr(container, "n") else ()
 
 
-def first_index(container: Any) -> tuple[int, ...]:
-    offset = container.snode.ptr.offset if hasattr(container, "snode") else ()
-    return tuple(offset) or (0,) * len(container.shape)
+def prepare_copy(
+    runtime: TaichiRuntime, kernel: Kernel, container: Any, flat: Any, length: int, store: bool
+) -> Callable[[], None]:
+    """The launch of a kernel of `kernels.taichi_containers`. `flat` is the address or buffer of `length` samples."""
+    dtype, cell = np.dtype(dtype_name(container)), cell_shape(container)
+    origin = (() if is_ndarray(container) else tuple(container.snode.ptr.offset)) or (0,) * len(container.shape)
+    # A field is compiled into its kernel, and Taichi then keeps it alive.
+    key = (kernel, is_ndarray(container) or id(container), dtype, origin, cell, store)
+    if key not in runtime.kernels:
+        runtime.compile(key, kernel, [container, np.zeros(1, dtype), origin, cell, store])
+    traced, compiled = runtime.kernels[key]
+    context, path = traced.make_launch_context(), (int(is_ndarray(container)),)
+    if is_ndarray(container):
+        context.set_arg_ndarray((0,), container.arr)
+    if isinstance(flat, int):
+        context.set_arg_external_array_with_shape(path, flat, length * dtype.itemsize, (length,), 0)
+    else:
+        context.set_arg_ndarray(path, flat)
+    return lambda: runtime.owner.prog.launch_kernel(compiled, context)
 
 
 def refuse_as_kernel_argument() -> None:

@@ -1,12 +1,12 @@
 """The few methods of Taichi's Vulkan layer, its "RHI", that its Python interface lacks: mappable memory and copies."""
 
 import ctypes
-import struct
 from collections.abc import Callable
-from ctypes import byref, c_int, c_uint64, c_void_p
+from ctypes import byref, c_bool, c_int, c_uint64, c_void_p
 from typing import Any
 
 from taichi_canny.runtime.compiler import symbols
+from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
 
 _STORAGE = 1  # an AllocUsage
 
@@ -17,6 +17,10 @@ class _Allocation(ctypes.Structure):
 
 class _Pointer(ctypes.Structure):
     _fields_ = (("allocation", _Allocation), ("offset", c_uint64))
+
+
+class _AllocationRequest(ctypes.Structure):
+    _fields_ = (("size", c_uint64), ("host_write", c_bool), ("host_read", c_bool), ("shared", c_bool), ("usage", c_int))
 
 
 _DEVICE = "_ZN6taichi4lang6vulkan12VulkanDevice"
@@ -45,7 +49,7 @@ def _allocation_of(array: Any) -> _Allocation:
 class Rhi:
     """For the live Vulkan runtime. Buffers are given as Taichi's native ndarrays."""
 
-    def __init__(self, prog: Any, any_array: Any) -> None:
+    def __init__(self, runtime: TaichiRuntime, any_array: Any) -> None:
         variable, *addresses = symbols.addresses(*_NAMES)
         self.create_fence = c_void_p.from_address(variable)  # the pointer through which Taichi calls the driver
         self.real_fence = self.create_fence.value or 0
@@ -53,7 +57,7 @@ class Rhi:
         # if Ctrl-C has left it in place.
         self.no_fence = symbols.pointer_to(ctypes.CDLL(None).pthread_condattr_destroy)
         self._device = _allocation_of(any_array).device
-        self._program = c_void_p.from_address(id(prog) + object.__basicsize__).value  # where pybind11 keeps it
+        self._program = c_void_p.from_address(id(runtime.owner.prog) + object.__basicsize__).value  # pybind11's
         self._call = {
             name: ctypes.PYFUNCTYPE(c_int, c_void_p, *parameters)(address)
             for (name, (_, *parameters)), address in zip(_FUNCTIONS.items(), addresses, strict=True)
@@ -62,7 +66,7 @@ class Rhi:
     def make_mappable(self, array: Any, nbytes: int, for_upload: bool) -> bool:
         """Give an unused ndarray other memory, which it then owns. False if there is no room."""
         own, mappable = _allocation_of(array), _Allocation()
-        request = struct.pack("Q???i", nbytes, for_upload, not for_upload, False, _STORAGE)
+        request = byref(_AllocationRequest(nbytes, for_upload, not for_upload, False, _STORAGE))
         if self._call["allocate"](self._device, request, byref(mappable)):
             return False
         own.number, mappable.number = mappable.number, own.number

@@ -2,13 +2,23 @@
 
 import contextlib
 import functools
+import sys
 import textwrap
-import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from taichi_canny.runtime.device import Device, Grid
+from taichi_canny.runtime import interrupts
+from taichi_canny.runtime.kernel import Array, Kernel, Number, Record
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """For importing, starting and compiling. Taichi warns of its own old code, and cannot be stopped halfway."""
+    with interrupts.postponed(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 @contextlib.contextmanager
@@ -63,33 +73,55 @@ def _position(context: Any, node: Any) -> str:
     return f'File "{context.file}", line {node.lineno + context.lineno_offset}, in {context.func.func.__name__}:\n'
 
 
-def compile_kernel(device: Device, kernel: Any, examples: list[Any]) -> tuple[Any, Any]:
+def _with_taichi_types(function: Callable[..., Any]) -> Callable[..., Any]:
+    import taichi as ti
+
+    from taichi_canny.runtime.compiler.records import RecordType
+
+    def taichi_type(kind: Any) -> Any:
+        if isinstance(kind, Array):
+            return ti.types.ndarray(kind.dtype and getattr(ti, kind.dtype), kind.rank, needs_grad=False)
+        if isinstance(kind, Number):
+            return getattr(ti, kind.taichi_type)
+        return RecordType(kind) if isinstance(kind, Record) else ti.template()
+
+    function.__annotations__ = {name: taichi_type(kind) for name, kind in function.__annotations__.items()}
+    return function
+
+
+# These two go round Taichi's decorators, which search every module of the process for the function's class.
+def define_function(function: Callable[..., Any], also_on_host: bool) -> Any:
+    from taichi.lang import kernel_impl
+
+    return kernel_impl.Func(_with_taichi_types(function), _pyfunc=also_on_host)
+
+
+@functools.cache
+def _define_kernel(kernel: Kernel) -> Any:
+    from taichi.lang import kernel_impl
+
+    return kernel_impl.Kernel(_with_taichi_types(kernel.function), kernel_impl.AutodiffMode.NONE)
+
+
+def is_tracing() -> bool:
+    return "taichi.lang.impl" in sys.modules and sys.modules["taichi.lang.impl"].inside_kernel()
+
+
+def compile_kernel(runtime: Any, kernel: Kernel, examples: list[Any], simd: bool) -> tuple[Any, Any]:
+    """The traced kernel and the compiled one. `examples` has each constant, and an array like each array."""
     import taichi as ti
     from taichi.lang import kernel_impl
     from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
 
-    runtime, primal = device.owner, kernel._primal
-    if any(isinstance(example, ti.Field) for example in examples):
-        runtime.materialize()
-    simd = device.backend == "cpu" and any(isinstance(example, Grid) and example.simd for example in examples)
     # Taichi lays out an error message for every node that it visits, and reads and wraps a function's source
     # at every call.
     messages = _replaced(ASTTransformerContext, get_pos_info=_position)
     unwrapped = SimpleNamespace(fill=lambda line, **_: line.rstrip(), dedent=textwrap.dedent)
     sources = _replaced(kernel_impl, getsourcelines=functools.cache(kernel_impl.getsourcelines), textwrap=unwrapped)
-    with _our_options(runtime, simd), messages, sources, quick_definitions():
-        traced = primal.compiled_kernels[primal.ensure_compiled(*examples)]
-        prog = runtime.prog
-        return traced, prog.compile_kernel(prog.config(), prog.get_device_caps(), traced)
-
-
-def quick_definitions() -> contextlib.AbstractContextManager[None]:
-    """For importing kernels. To learn whether a function is a method, Taichi searches every module in the process."""
-    from taichi.lang import kernel_impl
-
-    ask_taichi, ours = kernel_impl._inside_class, threading.get_ident()
-
-    def inside_class(level_of_class_stackframe: int) -> bool:
-        return threading.get_ident() != ours and ask_taichi(level_of_class_stackframe + 1)
-
-    return _replaced(kernel_impl, _inside_class=inside_class)
+    with undisturbed():
+        if any(isinstance(example, ti.Field) for example in examples):
+            runtime.materialize()
+        with _our_options(runtime, simd), messages, sources:
+            defined, prog = _define_kernel(kernel), runtime.prog
+            traced = defined.compiled_kernels[defined.ensure_compiled(*examples)]
+            return traced, prog.compile_kernel(prog.config(), prog.get_device_caps(), traced)

@@ -1,109 +1,109 @@
 """The CUDA backend: raw device memory, the caller's context, and order against the caller's streams."""
 
-import atexit
 import contextlib
-import functools
 import math
-import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from ctypes import byref, c_float, c_int, c_uint64, c_void_p
+from collections.abc import Callable
+from ctypes import byref, c_float, c_int, c_void_p
 from typing import Any
 
 import numpy as np
 
-from taichi_canny.runtime import receipt
-from taichi_canny.runtime.cuda.driver import LEGACY_STREAM, driver
-from taichi_canny.runtime.cuda.transfers import PINNED_RESULT_BYTES, Mailbox, Uploader, pinned_pool
-from taichi_canny.runtime.device import Device, Grid
+from taichi_canny.runtime import cache, host, receipt
+from taichi_canny.runtime.compiler import taichi_runtime
+from taichi_canny.runtime.compiler.launch import TaichiLauncher
+from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
+from taichi_canny.runtime.cuda.beside_taichi import taichi_on_cuda
+from taichi_canny.runtime.cuda.driver import MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR, Gpu, driver
+from taichi_canny.runtime.cuda.launch import DriverLauncher
+from taichi_canny.runtime.cuda.modules import Modules
+from taichi_canny.runtime.cuda.transfers import PINNED_RESULT_BYTES, PinnedMailbox, Uploader, pinned_pool
+from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Grid, Launcher, Mailbox
+from taichi_canny.runtime.kernel import Call
 from taichi_canny.runtime.pool import Buffer, Lease, Pool, size_class
 
-MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR, HAS_MEMORY_POOLS = 16, 39, 115  # device attributes
-RELEASE_THRESHOLD = 4  # a memory pool attribute
 DEVICE_ORDINAL = 9  # a pointer attribute
+REGISTERS = 2**16  # in a multiprocessor
 SMALLEST_PINNED_RESULT = 2**15
 
 
-@contextlib.contextmanager
-def undisturbed_by_init() -> Iterator[None]:
-    """Put back what `ti.init` changes: the thread's context, and a higher release threshold of the memory pool."""
-    cuda = driver()
-    context, threshold, pool = cuda.get(c_void_p, cuda.cuCtxGetCurrent), c_uint64(), None
-    if cuda.attribute(HAS_MEMORY_POOLS):
-        pool = cuda.get(c_void_p, cuda.cuDeviceGetDefaultMemPool, cuda.device)
-        cuda.cuMemPoolGetAttribute(pool, RELEASE_THRESHOLD, byref(threshold))
-    try:
-        yield
-    finally:
-        if threshold.value > 2**27:
-            cuda.cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, byref(threshold))
-        if context:
-            cuda.cuCtxSetCurrent(context)
-
-
-def _allocate(nbytes: int) -> Buffer:
-    try:
-        return Buffer(driver().get(c_void_p, driver().cuMemAlloc, nbytes), nbytes)
-    except MemoryError as error:
-        raise MemoryError(f"{driver().device_name()} has no room for another {nbytes:,} bytes") from error
-
-
-def _settle() -> None:
-    driver().cuCtxSynchronize()
-    receipt.count(waits=1)
-
-
-def _free(buffers: list[Buffer]) -> None:
-    _settle()
-    for buffer in buffers:
-        driver().cuMemFree(buffer.handle)
-
-
-@functools.cache
-def _memory() -> tuple[Pool, Pool, Uploader, Mailbox]:
-    """Memory belongs to the process, not to a Taichi runtime, so results outlive a later `ti.init`."""
-    return Pool(_allocate, _free, _settle), pinned_pool(), Uploader(), Mailbox()
-
-
-def _give_teardown_a_context(runtime: Any) -> None:
-    """Taichi ends a runtime on whichever thread exits or calls `ti.init`, and aborts if that one has no context."""
-    cuda, pid, clear = driver(), os.getpid(), runtime.clear
-
-    def provide() -> None:
-        if os.getpid() == pid and not cuda.get(c_void_p, cuda.cuCtxGetCurrent):
-            cuda.cuCtxSetCurrent(cuda.context)
-
-    def clear_in_context() -> None:
-        provide()
-        clear()
-
-    runtime.clear = clear_in_context
-    atexit.register(provide)
-
-
 class CudaDevice(Device):
-    timing = "device"
+    """It needs no Taichi runtime, and outlives any that the program starts on CUDA."""
 
-    def __init__(self, owner: Any) -> None:
-        cuda = self.cuda = driver()
-        threads = cuda.attribute(THREADS_PER_MULTIPROCESSOR)  # Taichi compiles for two blocks on each
-        grid = Grid(cuda.attribute(MULTIPROCESSORS) * threads, 128, wide_stores=True, lean_block=threads // 2)
-        super().__init__(owner, "cuda", cuda.device_name(), grid)
-        _give_teardown_a_context(owner)
-        self._current = c_void_p()
+    backend, timing = "cuda", "device"
+    has_addresses = copies_host_data = has_mailboxes = limits_registers = True
+    has_ended = False
+
+    def __init__(self, ordinal: int) -> None:
+        cuda, gpu = self.cuda, self.gpu = driver(), Gpu(ordinal)
+        self._multiprocessors, threads = gpu.attribute(MULTIPROCESSORS), gpu.attribute(THREADS_PER_MULTIPROCESSOR)
+        # Taichi compiles for two blocks on each multiprocessor.
+        super().__init__(
+            gpu.name, Grid(self._multiprocessors * threads, 128, wide_stores=True, lean_block=threads // 2)
+        )
+        self.cuda_ordinal, self.modules = ordinal, Modules(gpu)
+        version = cuda.get(c_int, cuda.cuDriverGetVersion), host.nvidia_driver()
+        self._trust_key = f"the known answer, on {gpu.name} with driver {version}"
+        self._is_trusted = cache.read(self._trust_key) is not None
+        if not self._is_trusted:  # the cache is likely empty, and the compiler's start takes longer than ours
+            with contextlib.suppress(RuntimeError):
+                self.modules.compiler.start()
+        self._context, self._current = gpu.context, c_void_p()
         self._current_reference = byref(self._current)
         self._borrowed: deque[tuple[int, Any]] = deque()
         self._spare_events: list[int] = []
+        self._idle_mailboxes: list[tuple[int, int]] = []
+        self.pool, self._pinned = Pool(self._allocate, self._free, self._settle), pinned_pool()
+        self._uploader, self._per_thread = Uploader(gpu), threading.local()
         with self.entered():
-            self.pool, self._pinned, self.uploader, self.mailbox = _memory()
             self._handover, self._start, self._stop = cuda.new_event(), cuda.new_event(True), cuda.new_event(True)
+
+    def verify(self, gives_known_answer: Callable[[Device], bool]) -> bool:
+        """Once for each driver and GPU. If only the edited PTX is wrong, Taichi's own launches take over."""
+        if self._is_trusted:
+            return True
+        if gives_known_answer(self):
+            if self.modules.all_loaded and self.modules.are_used and not _is_watched():
+                cache.write(self._trust_key, b"")
+            return True
+        self.modules.give_up("the driver gave wrong edges for a known image")
+        self.plans.clear()
+        return gives_known_answer(self)
+
+    def taichi(self) -> TaichiRuntime:
+        return taichi_on_cuda(self.gpu)
+
+    def taichi_changed(self) -> None:
+        self.plans.clear()  # their launchers may be those of an ended runtime, or bypass a new one's checks
+        if taichi_runtime.running():
+            self.taichi()
+
+    def end(self) -> None:
+        self.has_ended = True
+        self.modules.compiler.stop()
+        with self.entered():
+            self.empty_cache()
+
+    def launcher(self, call: Call, host_bytes: tuple[int, int] = (0, 0)) -> Launcher:
+        if _is_watched():
+            return self._taichi_launcher(call)
+        return DriverLauncher(self.modules, call, self._taichi_launcher)
+
+    def _taichi_launcher(self, call: Call) -> Launcher:
+        return TaichiLauncher(self.taichi(), call)
+
+    def grid_within(self, registers: int) -> Grid:
+        """Taichi tells the compiler to fit two blocks on a multiprocessor, so a block's size limits its registers."""
+        block = REGISTERS // (2 * registers) // 64 * 64
+        return Grid(min(2 * block * self._multiprocessors, self.grid.workers), block)
 
     def enter(self) -> int | None:
         self.cuda.cuCtxGetCurrent(self._current_reference)
         previous = self._current.value
-        if previous == self.cuda.context:
+        if previous == self._context:
             return None
-        self.cuda.cuCtxSetCurrent(self.cuda.context)
+        self.cuda.cuCtxSetCurrent(self._context)
         # A thread without a context keeps ours, as it would after any CUDA runtime call: Taichi's own
         # allocations count on that.
         return previous
@@ -112,26 +112,33 @@ class CudaDevice(Device):
         self.cuda.cuCtxSetCurrent(entered)
 
     def wait(self) -> None:
-        self.cuda.cuStreamSynchronize(LEGACY_STREAM)
+        self.cuda.cuStreamSynchronize(DEFAULT_STREAM)
         receipt.count(waits=1)
         self._release_borrowed()
 
-    def timed(self, launch: Callable[[], None]) -> float:
-        self.cuda.cuEventRecord(self._start, LEGACY_STREAM)
+    def timed(self, launch: Callable[[], None], stream: int) -> float:
+        self.cuda.cuEventRecord(self._start, stream)
         launch()
-        self.cuda.cuEventRecord(self._stop, LEGACY_STREAM)
+        self.cuda.cuEventRecord(self._stop, stream)
         self.cuda.cuEventSynchronize(self._stop)
         return self.cuda.get(c_float, self.cuda.cuEventElapsedTime, self._start, self._stop) / 1e3
 
-    def stage(self, source: int, nbytes: int) -> Lease:
-        """Copy host bytes to a buffer that kernels can read."""
+    def upload_to_new(self, source: int, nbytes: int, stream: int) -> Lease:
         lease = Lease(self.pool, self.buffer_size(nbytes))
-        self.uploader.upload(lease.buffer.handle, source, nbytes)
+        self.upload(lease.buffer.handle, source, nbytes, stream)
         return lease
 
-    def download(self, target: int, source: int, start: int, nbytes: int) -> None:
+    def upload(self, target: int, source: int, nbytes: int, stream: int) -> None:
+        self._uploader.upload(target, source, nbytes, stream)
+
+    def download(self, target: int, source: int, start: int, nbytes: int, stream: int) -> None:
         self.cuda.cuMemcpyDtoH(target, source + start, nbytes)
         receipt.count(waits=1)
+
+    def mailbox(self) -> Mailbox:
+        if not hasattr(self._per_thread, "mailbox"):
+            self._per_thread.mailbox = PinnedMailbox(self._idle_mailboxes)
+        return self._per_thread.mailbox
 
     def new_host_array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Page-locked memory, which the GPU fills several times faster, until the caller holds too much of it."""
@@ -166,18 +173,36 @@ class CudaDevice(Device):
                 "stream. Call taichi_canny outside the captured region."
             )
 
-    def order(self, earlier: int | None, later: int | None) -> None:
-        """Make later work on one stream wait for the work now on another, without blocking the host."""
+    def order(self, earlier: int, later: int) -> None:
         self.cuda.cuEventRecord(self._handover, earlier)
         self.cuda.cuStreamWaitEvent(later, self._handover, 0)
 
-    def keep_until_done(self, owner: Any) -> None:
-        """Hold an array whose allocator knows nothing of our stream, until the work launched so far has ended."""
+    def keep_until_done(self, owner: Any, stream: int) -> None:
         self._release_borrowed()
         event = self._spare_events.pop() if self._spare_events else self.cuda.new_event()
-        self.cuda.cuEventRecord(event, LEGACY_STREAM)
+        self.cuda.cuEventRecord(event, stream)
         self._borrowed.append((event, owner))
 
     def _release_borrowed(self) -> None:
         while self._borrowed and self.cuda.cuEventQuery(self._borrowed[0][0]) == 0:
             self._spare_events.append(self._borrowed.popleft()[0])
+
+    def _allocate(self, nbytes: int) -> Buffer:
+        try:
+            return Buffer(self.cuda.get(c_void_p, self.cuda.cuMemAlloc, nbytes), nbytes)
+        except MemoryError as error:
+            raise MemoryError(f"{self.name} has no room for another {nbytes:,} bytes") from error
+
+    def _settle(self) -> None:
+        self.cuda.cuCtxSynchronize()
+        receipt.count(waits=1)
+
+    def _free(self, buffers: list[Buffer]) -> None:
+        self._settle()
+        for buffer in buffers:
+            self.cuda.cuMemFree(buffer.handle)
+
+
+def _is_watched() -> bool:
+    runtime = taichi_runtime.running()
+    return runtime is not None and runtime.watches_launches

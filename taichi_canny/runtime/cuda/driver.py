@@ -1,4 +1,4 @@
-"""The few calls of NVIDIA's driver API that Taichi does not expose. They release the GIL."""
+"""The calls of NVIDIA's driver API that this package makes. Those that can block release the GIL."""
 
 import ctypes
 import functools
@@ -7,13 +7,13 @@ from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c
 from typing import TYPE_CHECKING, Any
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-OUT_OF_MEMORY = 2
-NOT_READY = 600
-LEGACY_STREAM = None  # where Taichi launches everything
+OUT_OF_MEMORY, NOT_READY = 2, 600  # results
+MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR, MAJOR, MINOR, HAS_MEMORY_POOLS = 16, 39, 75, 76, 115  # device attributes
 
 _Handle = POINTER(c_void_p)
-_SIGNATURES: dict[str, tuple[Any, ...]] = {
+SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuInit": (c_uint,),
+    "cuDriverGetVersion": (POINTER(c_int),),
     "cuGetErrorString": (c_int, POINTER(c_char_p)),
     "cuDeviceGet": (POINTER(c_int), c_int),
     "cuDeviceGetName": (c_char_p, c_int, c_int),
@@ -51,18 +51,18 @@ class Driver:
     def __init__(self) -> None:
         try:
             library = ctypes.CDLL(LIBRARY)
-            functions = {name: getattr(library, name) for name in _SIGNATURES}
+            functions = {name: getattr(library, name) for name in SIGNATURES}
         except (OSError, AttributeError) as error:
             raise RuntimeError(f"no NVIDIA driver of version 460 or later was found ({error})") from error
         for name, function in functions.items():
-            function.argtypes = _SIGNATURES[name]
+            function.argtypes = SIGNATURES[name]
             function.errcheck = self.check
             setattr(self, name.removesuffix("_v2"), function)
-        # This is on every call's path. It never blocks and cannot fail, so it needs neither a check nor the GIL freed.
-        self.cuCtxGetCurrent = ctypes.PyDLL(LIBRARY).cuCtxGetCurrent
+        # These are on every call's path, so they keep the GIL, and have neither argument types nor a check.
+        bare = ctypes.PyDLL(LIBRARY)
+        self.cuCtxGetCurrent = bare.cuCtxGetCurrent
+        self.cuLaunchKernelEx: Any = getattr(bare, "cuLaunchKernelEx", None)  # from version 520
         self.cuInit(0)
-        self.device = self.get(c_int, self.cuDeviceGet, 0)  # Taichi always takes the first visible one
-        self.context = self.get(c_void_p, self.cuDevicePrimaryCtxRetain, self.device)
 
     if TYPE_CHECKING:
 
@@ -74,14 +74,6 @@ class Driver:
         result = kind()
         function(byref(result), *arguments)
         return result.value
-
-    def attribute(self, number: int) -> int:
-        return self.get(c_int, self.cuDeviceGetAttribute, number, self.device)
-
-    def device_name(self) -> str:
-        name = ctypes.create_string_buffer(256)
-        self.cuDeviceGetName(name, len(name), self.device)
-        return name.value.decode()
 
     def new_event(self, timed: bool = False) -> int:
         return self.get(c_void_p, self.cuEventCreate, 0 if timed else 2)  # CU_EVENT_DISABLE_TIMING
@@ -99,3 +91,22 @@ class Driver:
 @functools.cache
 def driver() -> Driver:
     return Driver()
+
+
+class Gpu:
+    """One of the visible GPUs. It gets a context only when `context` is read."""
+
+    def __init__(self, ordinal: int) -> None:
+        cuda, name = driver(), ctypes.create_string_buffer(256)
+        self.ordinal, self.handle = ordinal, cuda.get(c_int, cuda.cuDeviceGet, ordinal)
+        cuda.cuDeviceGetName(name, len(name), self.handle)
+        self.name = name.value.decode()
+        self.capability = 10 * self.attribute(MAJOR) + self.attribute(MINOR)
+
+    def attribute(self, number: int) -> int:
+        return driver().get(c_int, driver().cuDeviceGetAttribute, number, self.handle)
+
+    @functools.cached_property
+    def context(self) -> int:
+        """The primary one, which torch, CuPy, JAX and Taichi use too."""
+        return driver().get(c_void_p, driver().cuDevicePrimaryCtxRetain, self.handle)

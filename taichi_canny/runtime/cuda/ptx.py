@@ -9,10 +9,10 @@ import re
 _REGISTER = r"%rd\d+"
 
 
-def tasks_of(module: str) -> list[tuple[str, int]]:
-    """The name and block size of each task, in the order in which they run."""
-    found = re.findall(r"\.entry (\w+_kernel_(\d+)_\w+)\([^{]*\.maxntid (\d+)", module)
-    return [(name, int(block)) for name, _, block in sorted(found, key=lambda task: int(task[1]))]
+def require_target(module: str, capability: int) -> str:
+    if f".target sm_{capability}\n" not in module:
+        raise RuntimeError(f"the compiler's process found another GPU than one of capability {capability}")
+    return module
 
 
 def with_overlap(module: str) -> str:
@@ -21,11 +21,28 @@ def with_overlap(module: str) -> str:
     return re.sub(r"(\.entry [^{]*\{\n)", r"\1\tgriddepcontrol.wait;\n", module)
 
 
-def with_arguments(module: str, nbytes: int) -> str | None:
-    """Tasks whose parameter is their arguments. None if one passes its context on, as those too large to inline do."""
-    header, *tasks = re.split(r"(?=\.visible \.entry )", module)
-    changed = [_take_arguments(task, nbytes) for task in tasks]
-    return header + "".join(filter(None, changed)) if all(changed) else None
+def with_arguments(module: str, nbytes: int) -> str:
+    """Tasks whose parameter is their arguments. It was Taichi's context, whose first word points to them."""
+    pieces = re.split(r"(?m)^(?=\.visible \.entry |\.func )", module)
+    for number, piece in enumerate(pieces):
+        if task := re.match(r"\.visible \.entry (\w+)", piece):
+            parameter, calls = f"{task[1]}_param_0", "\tcall" in piece
+            piece = re.sub(rf"(\.b8 {parameter})\[\d+\]", rf"\1[{nbytes}]", piece, count=1)
+            pieces[number] = (_pass_arguments_on if calls else _take_arguments)(piece, parameter)
+        elif "cvta.to.global" in piece:
+            raise RuntimeError("a function that Taichi did not inline may take its arguments for global memory")
+    if "cvta.param" in (module := "".join(pieces)):  # which needs this version, and compute capability 7
+        return re.sub(r"\.version \S+", ".version 7.7", module, count=1)
+    return module
+
+
+def _pass_arguments_on(task: str, parameter: str) -> str:
+    """For a task too large to inline, which copies its context for a function: the copy points to the parameter."""
+    address = rf"mov.b64 \1, {parameter};\n\tcvta.param.u64 \1, \1;"
+    changed, count = re.subn(rf"ld\.param\.u64\s+({_REGISTER}), \[{parameter}\];", address, task)
+    if count != 1:
+        raise RuntimeError(f"{parameter} is not copied as expected")
+    return changed
 
 
 def _aliases(task: str, seeds: set[str]) -> set[str]:
@@ -37,10 +54,8 @@ def _aliases(task: str, seeds: set[str]) -> set[str]:
     return found
 
 
-def _take_arguments(task: str, nbytes: int) -> str | None:
-    """The parameter was Taichi's context, whose first word points to the arguments. Nothing else in it may be used."""
-    ((name, _),) = tasks_of(task)
-    parameter = f"{name}_param_0"
+def _take_arguments(task: str, parameter: str) -> str:
+    """Turn loads through the context's pointer into loads from the parameter. Any other use of either is refused."""
     context = _aliases(task, {parameter})
     loads = re.findall(rf"ld\.param\.u64\s+({_REGISTER}), \[([%\w]+)\];", task)
     pointers = _aliases(task, {target for target, source in loads if source in context})
@@ -48,11 +63,9 @@ def _take_arguments(task: str, nbytes: int) -> str | None:
     for number, line in enumerate(lines):
         code = line.partition("//")[0].strip()
         used = re.findall(rf"{_REGISTER}|{parameter}", code)
-        if context.isdisjoint(used) and pointers.isdisjoint(used):
+        if code.startswith(".param") or (context | pointers).isdisjoint(used):
             continue
-        if code.startswith(".param"):
-            lines[number] = f"\t.param .align 8 .b8 {parameter}[{nbytes}]"
-        elif re.fullmatch(rf"ld\.param\.u64\s+{_REGISTER}, \[[%\w]+\];", code):
+        if re.fullmatch(rf"ld\.param\.u64\s+{_REGISTER}, \[[%\w]+\];", code):
             lines[number] = f"\tmov.b64 {used[0]}, {parameter};"
         elif re.fullmatch(r"(mov\.[bu]64|cvta\.to\.global\.u64|add\.s64)\s+%\w+, [%\w]+(, -?\d+)?;", code) and (
             len(used) == 2 and (set(used) <= pointers or (set(used) <= context and code.startswith("mov")))
@@ -61,5 +74,5 @@ def _take_arguments(task: str, nbytes: int) -> str | None:
         elif code.startswith("ld.") and used[-1] in pointers and pointers.isdisjoint(used[:-1]):
             lines[number] = re.sub(r"ld\.(global\.)?", "ld.param.", line, count=1)
         else:
-            return None
+            raise RuntimeError(f"a task uses its arguments in a way that cannot be changed: {code}")
     return "\n".join(lines)

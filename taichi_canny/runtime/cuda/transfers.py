@@ -7,13 +7,13 @@ page-locked ring on several cores, and the GPU fetches each piece as soon as it 
 import ctypes
 import functools
 import mmap
+import weakref
 from collections import deque
 
 from taichi_canny.runtime import receipt
-from taichi_canny.runtime.copy_threads import Crew
-from taichi_canny.runtime.cuda.driver import LEGACY_STREAM, driver
-from taichi_canny.runtime.device import host_buffer
-from taichi_canny.runtime.pool import Buffer, Pool
+from taichi_canny.runtime.copy_threads import CopyThreads, Ring
+from taichi_canny.runtime.cuda.driver import Gpu, driver
+from taichi_canny.runtime.pool import Buffer, Pool, host_buffer
 
 PINNED_RESULT_BYTES = 2**28
 PINNED_QUARANTINE = 8, 2**26  # buffers and bytes
@@ -43,54 +43,57 @@ def pinned_pool() -> Pool:
     return Pool(_pin, _unpin, driver().cuCtxSynchronize, PINNED_QUARANTINE)
 
 
-class Mailbox:
-    """A word of host memory that a kernel writes, and that can be read while later launches still run."""
+class PinnedMailbox:
+    """Its word and its event join `idle` when it is dropped."""
 
-    @functools.cached_property
-    def address(self) -> int:
-        self._written = driver().new_event()
-        return driver().get(ctypes.c_void_p, driver().cuMemHostAlloc, 4, 0)
+    def __init__(self, idle: list[tuple[int, int]]) -> None:
+        cuda = driver()
+        parts = idle.pop() if idle else (cuda.get(ctypes.c_void_p, cuda.cuMemHostAlloc, 4, 0), cuda.new_event())
+        self.address: int = parts[0]
+        self._written = parts[1]
+        weakref.finalize(self, idle.append, parts)
 
-    def close(self) -> None:
-        """The word is written by what has been launched so far."""
-        driver().cuEventRecord(self._written, LEGACY_STREAM)
+    def close(self, stream: int) -> None:
+        driver().cuEventRecord(self._written, stream)
 
     def read(self) -> int:
         driver().cuEventSynchronize(self._written)
+        receipt.count(downloaded=4, waits=1)
         return ctypes.c_int.from_address(self.address).value
 
 
-def _send(target: int, staging: int, source: int, first: int, size: int) -> None:
+def _send(target: int, staging: int, source: int, stream: int, first: int, size: int) -> None:
     ctypes.memmove(staging + first, source + first, size)
-    driver().cuMemcpyHtoDAsync(target + first, staging + first, size, LEGACY_STREAM)
+    driver().cuMemcpyHtoDAsync(target + first, staging + first, size, stream)
 
 
 class Uploader:
-    def __init__(self) -> None:
-        self._ring = 0  # its address, once there is one
-        self._head = 0
+    def __init__(self, gpu: Gpu) -> None:
+        self._ring, self._ring_address = Ring(RING_BYTES), 0  # it is allocated at the first upload
         # The start and end in the ring of each slab, and an event after its fetch.
         self._in_flight: deque[tuple[int, int, int]] = deque()
         self._spare_events: list[int] = []
-        self._crew = Crew(lambda: driver().cuCtxSetCurrent(driver().context))
+        self._threads = CopyThreads(lambda: driver().cuCtxSetCurrent(gpu.context))
 
-    def upload(self, target: int, source: int, nbytes: int) -> None:
+    def upload(self, target: int, source: int, nbytes: int, stream: int) -> None:
         """Returns once the host bytes have been read."""
         cuda = driver()
         for first in range(0, nbytes, SLAB_BYTES):
             size = min(SLAB_BYTES, nbytes - first)
             start = self._reserve(size)
             try:
-                self._crew.share(functools.partial(_send, target + first, self._ring + start, source + first), size)
+                send = functools.partial(_send, target + first, self._ring_address + start, source + first, stream)
+                self._threads.share(send, size)
             finally:
                 fetched = self._spare_events.pop() if self._spare_events else cuda.new_event()
-                cuda.cuEventRecord(fetched, LEGACY_STREAM)
+                cuda.cuEventRecord(fetched, stream)
                 self._in_flight.append((start, start + size, fetched))
 
     def _reserve(self, size: int) -> int:
         cuda = driver()
-        self._ring = self._ring or cuda.get(ctypes.c_void_p, cuda.cuMemHostAlloc, RING_BYTES, WRITE_COMBINED)
-        start = self._head if self._head + size <= RING_BYTES else 0
+        if not self._ring_address:
+            self._ring_address = cuda.get(ctypes.c_void_p, cuda.cuMemHostAlloc, RING_BYTES, WRITE_COMBINED)
+        start = self._ring.reserve(size)
         while self._in_flight:
             fetched = self._in_flight[0][2]
             if cuda.cuEventQuery(fetched):
@@ -99,5 +102,4 @@ class Uploader:
                 cuda.cuEventSynchronize(fetched)
                 receipt.count(waits=1)
             self._spare_events.append(self._in_flight.popleft()[2])
-        self._head = start + -(-size // 256) * 256
         return start

@@ -4,24 +4,36 @@ import ctypes
 import functools
 from typing import Any
 
-from taichi_canny.runtime.compiler.rhi import Rhi
-from taichi_canny.runtime.copy_threads import Crew
-from taichi_canny.runtime.device import GraphicsDevice
+from taichi_canny.runtime.compiler import rhi, startup
+from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
+from taichi_canny.runtime.copy_threads import CopyThreads, Ring
 from taichi_canny.runtime.pool import Buffer, Lease, Pool
+from taichi_canny.runtime.taichi_device import GraphicsDevice
+from taichi_canny.runtime.vulkan import adapters
 
 # Downloads go round it, because the GPU is half as fast at writing memory that is still in the cores' caches.
 RING_BYTES = 2**24
 
-_crew = Crew()
+_threads = CopyThreads()
 
 
-class DirectVulkanDevice(GraphicsDevice):
-    def __init__(self, owner: Any, name: str, max_buffer: int) -> None:
+def open_vulkan(real_gpu: bool) -> GraphicsDevice:
+    adapter = adapters.choose_adapter()
+    if real_gpu and adapter.kind == adapters.SOFTWARE:
+        raise RuntimeError(f"{adapter.name} is a software device")
+    runtime = startup.running_or_started("vulkan", adapter.number)
+    return (MappedVulkanDevice if rhi.is_reachable() else GraphicsDevice)(runtime, adapter.name, adapter.max_buffer)
+
+
+class MappedVulkanDevice(GraphicsDevice):
+    copies_host_data = True
+
+    def __init__(self, runtime: TaichiRuntime, name: str, max_buffer: int) -> None:
         allocate = functools.partial(self._allocate_mappable, for_upload=True)
         self.uploads = Pool(allocate, self._free, self.wait, (self.DRAIN_LAUNCHES, self.DRAIN_BYTES))
-        super().__init__(owner, "vulkan", name, max_buffer)
-        self._rhi, self._unswept_launches = Rhi(owner.prog, self.placeholder), 0
-        self._ring, self._head = self._allocate_mappable(RING_BYTES, for_upload=False), 0
+        super().__init__(runtime, name, max_buffer)
+        self._rhi, self._unswept_launches = rhi.Rhi(runtime, self._placeholder), 0
+        self._ring, self._ring_buffer = Ring(RING_BYTES), self._allocate_mappable(RING_BYTES, for_upload=False)
 
     def enter(self) -> int | None:
         """Taichi makes a fence for each submission and never waits on it. One costs NVIDIA's driver a millisecond."""
@@ -31,14 +43,14 @@ class DirectVulkanDevice(GraphicsDevice):
     def leave(self, entered: int) -> None:
         self._rhi.create_fence.value = entered
 
-    def launched(self, host_bytes_in: int, host_bytes_out: int) -> None:
+    def _launched(self, host_bytes_in: int, host_bytes_out: int) -> None:
         """Taichi submits only every 2 ms, which would leave the GPU idle that long after each wait."""
-        super().launched(host_bytes_in, host_bytes_out)
+        super()._launched(host_bytes_in, host_bytes_out)
         if self._launches > 1 and self._launches.bit_count() == 1:
             self._rhi.submit()
 
-    def waited(self) -> None:
-        super().waited()
+    def _waited(self) -> None:
+        super()._waited()
         self.uploads.lift_quarantine()
         self.uploads.trim(self.DRAIN_BYTES)
 
@@ -46,31 +58,30 @@ class DirectVulkanDevice(GraphicsDevice):
         super().empty_cache()
         self.uploads.empty()
 
-    def stage(self, source: int, nbytes: int) -> Lease:
-        """Copy host bytes to a buffer that kernels can read. It is reused only after the lease's end and a wait."""
+    def upload_to_new(self, source: int, nbytes: int, stream: int) -> Lease:
+        """The buffer is reused only after the lease's end and a wait."""
         lease = Lease(self.uploads, self.buffer_size(nbytes))
         lease.buffer.exported = True
         self._copy(lease.buffer, 0, source, nbytes, inward=True)
         return lease
 
-    def download(self, target: int, source: Any, start: int, nbytes: int) -> None:
+    def download(self, target: int, source: Any, start: int, nbytes: int, stream: int) -> None:
         ring = self._ring
         self._unswept_launches += self._launches
         for first in range(0, nbytes, ring.nbytes):
             size = min(ring.nbytes, nbytes - first)
-            at = self._head if self._head + size <= ring.nbytes else 0
-            self._head = at + -(-size // 256) * 256
-            self._rhi.copy_and_wait(ring.handle, at, source, start + first, size)
-            self._copy(ring, at, target + first, size, inward=False)
-            self.waited()
+            at = ring.reserve(size)
+            self._rhi.copy_and_wait(self._ring_buffer.handle, at, source, start + first, size)
+            self._copy(self._ring_buffer, at, target + first, size, inward=False)
+            self._waited()
         if self._unswept_launches >= self.DRAIN_LAUNCHES:  # a copy's wait frees only this thread's command buffers
-            self.owner.prog.synchronize()
+            self.runtime.synchronize()
             self._unswept_launches = 0
 
     def _copy(self, buffer: Buffer, start: int, host: int, nbytes: int, *, inward: bool) -> None:
         def copy(mapped: int) -> None:
             target, source = (mapped + start, host) if inward else (host, mapped + start)
-            _crew.share(lambda first, size: ctypes.memmove(target + first, source + first, size), nbytes)
+            _threads.share(lambda first, size: ctypes.memmove(target + first, source + first, size), nbytes)
 
         self._rhi.while_mapped(buffer.handle, copy)
 
@@ -84,7 +95,7 @@ class DirectVulkanDevice(GraphicsDevice):
     def _allocate_mappable(self, nbytes: int, for_upload: bool) -> Buffer:
         array = self._allocate(4).handle  # a launch takes no other kind of buffer
         if not self._rhi.make_mappable(array, nbytes, for_upload):
-            self.owner.prog.delete_ndarray(array)
+            self.runtime.free_buffer(array)
             self.pool.empty()  # for the second try
             raise MemoryError(f"{self.name} has no room to transfer {nbytes:,} bytes")
         return Buffer(array, nbytes)

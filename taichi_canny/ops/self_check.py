@@ -1,0 +1,33 @@
+"""A quick test that a device computes what the kernels say. Some drivers do not."""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from taichi_canny.ops.canny_passes import plan_canny
+from taichi_canny.planning.operation import Operation
+from taichi_canny.runtime.device import Device
+
+THRESHOLDS = (50, 500)
+DIGEST = "33131dbd83aafcc1"  # of cv2's edges; a test derives it again
+
+_canny = Operation(plan_canny, "canny", ["image"])
+
+
+def noise(height: int, width: int, seed: bytes) -> np.ndarray:
+    """From a hash, because NumPy does not promise to keep its random streams."""
+    return np.frombuffer(hashlib.shake_128(seed).digest(height * width), np.uint8).reshape(height, width)
+
+
+def known_image() -> np.ndarray:
+    """Dense noise whose weak chains cross many tiles, some to a strong pixel and some not."""
+    return noise(96, 160, b"taichi_canny") // 2
+
+
+def digest(results: Iterable[np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()[:16]
+
+
+def gives_known_answer(device: Device) -> bool:
+    return digest(_canny.run_on(device, (known_image(),), (None, None, 3, False, None), (), THRESHOLDS)) == DIGEST

@@ -1,0 +1,70 @@
+"""Results whose length depends on the pixels: one operation counts their rows, and another fills arrays that long."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taichi_canny.interop import kinds
+from taichi_canny.interop.kind import Kind, Place, Spec
+from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.templates import Sizes
+from taichi_canny.planning.view import View
+from taichi_canny.runtime import receipt
+from taichi_canny.runtime.device import Device, Mailbox, Run
+from taichi_canny.runtime.pool import size_class
+
+Fill = Callable[[Sizes], list[Any]]  # makes the results, given the rows to make room for in each part
+
+
+class _MailboxKind(Kind):
+    name = "mailbox"
+
+    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
+        mailbox = device.mailbox()
+        return mailbox, mailbox.address
+
+
+_MAILBOX = _MailboxKind()
+
+
+class _CloseMailbox(NamedTuple):
+    def bind(self, device: Device) -> Run:
+        return lambda slots, numbers, stream: device.mailbox().close(stream)
+
+
+def counts(builder: Builder, parts: int) -> View:
+    """The counting operation's next result, to pass to `fill_counted`: an int32 that a kernel writes for each part."""
+    like = builder.like
+    if not (builder.device.has_mailboxes and parts == 1 and like.place is Place.DEVICE and like.kind.slices_cheaply):
+        return builder.output("counts", (parts,), "int32", kind=kinds.NUMPY)
+    builder.at_the_end(builder.steps.append, _CloseMailbox())
+    return builder.new_result(Spec(_MAILBOX, Place.DEVICE, "int32", (1,), (4,)))
+
+
+def fill_counted(counts: np.ndarray | Mailbox, fill: Fill, like: Any, similar: Hashable) -> list[Any]:
+    """Wait for the counts, and return results with that many rows. `like` is the caller's array.
+
+    Calls with equal `similar`, such as frames of one size, are expected to have similar counts.
+    """
+    if isinstance(counts, np.ndarray) or receipt.current():  # a receipt should show each pass once
+        rows = counts.tolist() if isinstance(counts, np.ndarray) else [counts.read()]
+        total = sum(rows)
+        if len(rows) == 1 and total and kinds.kind_of(like).slices_cheaply:
+            rows = [size_class(total)]  # so that similar counts share a plan and their buffers
+        results, room = fill(Sizes(rows)), sum(rows)
+    else:
+        # The results are sized from the last similar call, so the GPU fills them while the host waits for the count.
+        (room,) = last_room = _last_room(similar)
+        results, total = fill(Sizes((room,))), counts.read()
+        if not total <= room <= size_class(total * 3 // 2):
+            room = last_room[0] = total and size_class(total * 9 // 8)
+            del results  # so that the two need not fit together
+            results = fill(Sizes((room,)))
+    return results if room == total else [kinds.kind_of(each).first_rows(each, total) for each in results]
+
+
+@functools.lru_cache(maxsize=16)
+def _last_room(similar: Hashable) -> list[int]:
+    return [0]

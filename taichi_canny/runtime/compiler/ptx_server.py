@@ -1,0 +1,72 @@
+"""The program that compiles kernels to PTX for another process, which then needs no Taichi of its own.
+
+It reads pickled requests from its standard input and answers each on its standard output, until the input ends.
+"""
+
+import contextlib
+import functools
+import importlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from taichi_canny.runtime import cache
+from taichi_canny.runtime.compiler import startup
+from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
+from taichi_canny.runtime.kernel import Variant
+
+
+@contextlib.contextmanager
+def _in_empty_folder() -> Iterator[None]:
+    """Taichi writes PTX only to the working directory."""
+    with tempfile.TemporaryDirectory(prefix="taichi_canny-ptx-") as folder:
+        os.chdir(folder)
+        try:
+            yield
+        finally:
+            os.chdir(os.pardir)
+
+
+@functools.cache
+def _taichi() -> TaichiRuntime:
+    with _in_empty_folder():  # only its profiler tells the size of a task's grid
+        return startup.running_or_started("cuda", print_kernel_asm=True, kernel_profiler=True, offline_cache=False)
+
+
+def _compile(source_digest: str, module: str, name: str, constants: tuple[Any, ...]) -> tuple[str, list[Any]]:
+    """The PTX, and for each task in order its name, its blocks and their size."""
+    if source_digest != cache.source_digest():
+        raise RuntimeError("the package has changed on disk since the program started")
+    variant, runtime = Variant(getattr(importlib.import_module(module), name), constants), _taichi()
+    runtime.compiled(variant)
+    prog = runtime.owner.prog
+    prog.clear_kernel_profiler()
+    with _in_empty_folder():
+        runtime.load(variant)
+        (text,) = (path.read_text() for path in Path().glob("*.ptx"))
+    prog.sync_kernel_profiler()
+    tasks = [(record.name, record.grid_size, record.block_size) for record in prog.get_kernel_profiler_records()]
+    return text.rstrip("\0"), tasks
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Taichi prints
+    with contextlib.suppress(Exception):  # the first request tries again, and reports the cause
+        _taichi()
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        try:
+            answer: object = _compile(*pickle.load(sys.stdin.buffer))
+        except Exception as error:
+            answer = f"{type(error).__name__}: {error}"
+        pickle.dump(answer, answers)
+        answers.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

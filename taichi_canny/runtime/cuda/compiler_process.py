@@ -1,0 +1,126 @@
+"""The child process that compiles with Taichi. It starts when the cache lacks a kernel, and ends when idle."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from taichi_canny.runtime import cache
+from taichi_canny.runtime.kernel import Variant
+
+IDLE_SECONDS = 30.0  # after which it gives its GPU memory back
+_SERVER = "taichi_canny.runtime.compiler.ptx_server"
+
+Task = tuple[str, int, int]  # its name, its blocks and their size
+
+
+class CompilerProcess:
+    def __init__(self, ordinal: int) -> None:
+        self._ordinal = ordinal
+        self._process: subprocess.Popen[bytes] | None = None
+        self._pipes = contextlib.ExitStack()
+        self._idle_timer: threading.Timer | None = None
+        self._lock = threading.RLock()  # against that timer
+        if hasattr(os, "register_at_fork"):  # a forked child's copies of the pipes would keep the compiler alive
+            os.register_at_fork(after_in_child=lambda: self._pipes.close())
+
+    def start(self) -> None:
+        """Returns at once. Raises RuntimeError where there is no Python to start."""
+        if self._process and self._process.poll() is None:
+            return
+        self.stop()
+        # In a frozen or embedding program, `sys.executable` would run that program again.
+        if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
+            raise RuntimeError(f"this program is not run by a Python interpreter, but by {sys.executable!r}")
+        lifeline = self._new_lifeline()
+        try:
+            self._process = process = subprocess.Popen(
+                [sys.executable, "-m", _SERVER],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                cwd=Path(__file__).anchor,  # `-m` imports from there first
+                env=self._environment(),
+                pass_fds=lifeline,
+                start_new_session=True,  # this and the next keep the terminal's Ctrl-C away
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+            for pipe in filter(None, (process.stdin, process.stdout)):
+                self._pipes.enter_context(pipe)
+            for descriptor in lifeline:
+                _signal_when_closed(descriptor, process.pid)
+        except OSError as error:
+            raise RuntimeError(f"no process could be started ({error})") from error
+        finally:
+            for descriptor in lifeline:
+                os.close(descriptor)
+
+    def compile(self, variant: Variant) -> tuple[str, list[Task]]:
+        """Taichi's PTX and its tasks, or a RuntimeError that says why not."""
+        request = cache.source_digest(), variant.kernel.function.__module__, variant.kernel.name, variant.constants
+        with self._lock:
+            if self._idle_timer:
+                self._idle_timer.cancel()
+            try:
+                answer = self._ask(request)
+            except ChildProcessError:  # it may have been killed, so it gets a second chance
+                answer = self._ask(request)
+            self._idle_timer = threading.Timer(IDLE_SECONDS, self.stop)
+            self._idle_timer.name, self._idle_timer.daemon = "taichi_canny compiler", True
+            with contextlib.suppress(RuntimeError):  # no more threads are allowed
+                self._idle_timer.start()
+        if isinstance(answer, str):
+            raise RuntimeError(answer)
+        return answer
+
+    def stop(self) -> None:
+        with self._lock:
+            self._pipes.close()
+            if self._process:
+                self._process.kill()
+                self._process.wait()
+            self._process = None
+
+    def _ask(self, request: object) -> str | tuple[str, list[Task]]:
+        try:
+            self.start()
+            assert self._process and self._process.stdin and self._process.stdout
+            self._process.stdin.write(pickle.dumps(request))
+            with open(self._process.stdout.fileno(), "rb", closefd=False) as answers:
+                return pickle.load(answers)
+        except BaseException as error:  # after Ctrl-C too, or its answer would be taken for the next request's
+            self.stop()
+            if isinstance(error, OSError | EOFError | pickle.UnpicklingError):
+                raise ChildProcessError("the compiler's process ended without an answer") from error
+            raise
+
+    def _environment(self) -> dict[str, str]:
+        """The child finds the same packages and only this GPU, and none of the program's settings for Taichi."""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        gpu = visible[self._ordinal] if self._ordinal < len(visible) and visible[0] else str(self._ordinal)
+        paths = [str(Path(__file__).parents[3]), *(os.path.abspath(path) for path in sys.path)]
+        kept = {name: value for name, value in os.environ.items() if not name.startswith("TI_")}
+        return kept | {"CUDA_VISIBLE_DEVICES": gpu, "PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+
+    def _new_lifeline(self) -> list[int]:
+        """The child's end of a pipe that closes when this process ends, however it ends.
+
+        Windows has no such pipe. There the child ends when it next reads its input.
+        """
+        if sys.platform == "win32":
+            return []
+        theirs, ours = os.pipe()
+        self._pipes.callback(os.close, ours)
+        return [theirs]
+
+
+def _signal_when_closed(descriptor: int, pid: int) -> None:
+    """The signal, SIGIO, ends the child even in the middle of a compilation, during which none of its threads run."""
+    import fcntl
+
+    fcntl.fcntl(descriptor, fcntl.F_SETOWN, pid)
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)

@@ -1,0 +1,116 @@
+"""The backends on which Taichi is the runtime too: the CPU, and Vulkan and Metal without shortcuts."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from taichi_canny.runtime import host, receipt
+from taichi_canny.runtime.compiler.launch import TaichiLauncher
+from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
+from taichi_canny.runtime.device import MAX_BUFFER_BYTES, Device, Grid, Launcher
+from taichi_canny.runtime.kernel import Call
+from taichi_canny.runtime.pool import Buffer, Pool, host_buffer
+
+
+class TaichiDevice(Device):
+    """It ends with its Taichi runtime."""
+
+    def __init__(self, runtime: TaichiRuntime, name: str, grid: Grid, max_buffer: int = MAX_BUFFER_BYTES) -> None:
+        super().__init__(name, grid, max_buffer)
+        self.runtime, self.backend = runtime, runtime.backend
+
+    @property
+    def has_ended(self) -> bool:
+        return self.runtime.has_ended
+
+    def taichi(self) -> TaichiRuntime:
+        return self.runtime
+
+    def timed(self, launch: Callable[[], None], stream: int) -> float:
+        self.runtime.synchronize()
+        start = time.perf_counter()
+        launch()
+        self.runtime.synchronize()
+        return time.perf_counter() - start
+
+
+class CpuDevice(TaichiDevice):
+    has_addresses = works_in_host_memory = True
+
+    def __init__(self, runtime: TaichiRuntime) -> None:
+        # Several shares a thread even out busy and flat parts of an image.
+        grid = Grid(4 * runtime.cpu_threads, 1, contiguous=True, wide_stores=True)
+        super().__init__(runtime, host.processor_name(), grid)
+        self.pool = Pool(host_buffer, lambda buffers: None, self.wait)
+
+    def launcher(self, call: Call, host_bytes: tuple[int, int] = (0, 0)) -> Launcher:
+        return TaichiLauncher(self.runtime, call)
+
+    def wait(self) -> None:
+        """Launches return when they are done."""
+
+    def verify(self, gives_known_answer: Callable[[Device], bool]) -> bool:
+        return True  # there is no driver
+
+
+class GraphicsDevice(TaichiDevice):
+    """Vulkan or Metal. Buffers are Taichi ndarrays, and Taichi moves host arrays as part of a launch."""
+
+    # Taichi keeps every launch's command buffer and host copies until a wait.
+    DRAIN_LAUNCHES = 256
+    DRAIN_BYTES = 2**28
+
+    def __init__(self, runtime: TaichiRuntime, name: str, max_buffer: int = MAX_BUFFER_BYTES) -> None:
+        super().__init__(runtime, name, Grid(2**18, 128), max_buffer)
+        runtime.ensure_field_tree()
+        self.pool = Pool(self._allocate, self._free, self.wait)
+        self._placeholder = self._allocate(256).handle  # bound to the arrays that a launch does not use
+        self._launches = self._host_bytes = 0
+        self._borrowed: dict[int, tuple[Any, int]] = {}  # callers' ndarrays and their sizes, by id
+
+    def launcher(self, call: Call, host_bytes: tuple[int, int] = (0, 0)) -> Launcher:
+        return TaichiLauncher(self.runtime, call, self._placeholder, lambda: self._launched(*host_bytes))
+
+    def launch_on_container(self, launch: Callable[[], None], container: Any, nbytes: int, stream: int) -> None:
+        """It is held until the next wait: Taichi never frees an ndarray that is dropped before that."""
+        loans = self._borrowed
+        if id(container) not in loans:
+            if len(loans) >= self.DRAIN_LAUNCHES or sum(size for _, size in loans.values()) >= self.DRAIN_BYTES:
+                self.wait()
+            loans[id(container)] = container, nbytes
+        launch()
+        self._launched(0, 0)
+
+    def empty_cache(self) -> None:
+        super().empty_cache()
+        if self._borrowed:
+            self.wait()
+
+    def wait(self) -> None:
+        self.runtime.synchronize()
+        self._borrowed.clear()
+        self._waited()
+
+    def _waited(self) -> None:
+        """Account for any wait, those inside a download too. Only after `wait` may ndarrays be dropped."""
+        self._launches = self._host_bytes = 0
+        receipt.count(waits=1)
+
+    def _launched(self, host_bytes_in: int, host_bytes_out: int) -> None:
+        self._launches += 1
+        self._host_bytes += host_bytes_in
+        if host_bytes_out:
+            self._waited()
+        elif self._launches >= self.DRAIN_LAUNCHES or self._host_bytes >= self.DRAIN_BYTES:
+            self.wait()
+
+    def _allocate(self, nbytes: int) -> Buffer:
+        try:
+            return Buffer(self.runtime.new_buffer(nbytes), nbytes)
+        except RuntimeError as error:
+            raise MemoryError(f"{self.name} has no room for another {nbytes:,} bytes") from error
+
+    def _free(self, buffers: list[Buffer]) -> None:
+        self.wait()  # for the reason in `launch_on_container`
+        for buffer in buffers:
+            self.runtime.free_buffer(buffer.handle)
