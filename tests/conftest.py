@@ -10,6 +10,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import numpy as np
 import pytest
+import stand_in
 from hypothesis import settings
 from stage_checks import plan_afresh
 
@@ -60,6 +61,12 @@ def device():
     """The live runtime's device, for tests that look inside."""
     with control.active() as live:
         return live
+
+
+@pytest.fixture(scope="session")
+def cuda_driver(tmp_path_factory):
+    """The variables under which a program runs on CUDA: on the GPU if the tests do, or else on the stand-in."""
+    return {} if BACKEND == "cuda" else stand_in.build(tmp_path_factory.mktemp("stand-in"))
 
 
 @pytest.fixture

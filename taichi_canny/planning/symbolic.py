@@ -162,7 +162,7 @@ def _known_large(symbol: Symbol) -> Symbol:
 def _items(value: Any) -> Sequence[Any]:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
-    return list(value.values()) if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
+    return [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
 
 
 def _holds_symbols(value: Any) -> bool:

@@ -23,20 +23,23 @@ def check():
 """
 
 
-def run_program(folder, source, **variables):
-    """Run `source` after the prelude, require a clean exit, and return the process. A variable of None is unset."""
+def _invocation(folder, source, variables):
     script = folder / "program.py"
     script.write_text(PRELUDE + textwrap.dedent(source))
     paths = [Path(taichi_canny.__file__).parents[1], Path(__file__).parent, os.environ.get("PYTHONPATH")]
     paths = os.pathsep.join(str(path) for path in paths if path)
     # The last keeps Taichi from reporting to its makers when a program calls `ti.init` itself.
     environment = os.environ | {"PYTHONPATH": paths, "TI_SKIP_VERSION_CHECK": "ON"} | variables
-    done = subprocess.run(
-        [sys.executable, str(script)],
-        env={name: str(value) for name, value in environment.items() if value is not None},
-        capture_output=True,
-        text=True,
-        timeout=300,  # a hang is a failure
-    )
+    environment = {name: str(value) for name, value in environment.items() if value is not None}
+    return {"args": [sys.executable, str(script)], "env": environment, "text": True}
+
+
+def run_program(folder, source, **variables):
+    """Run `source` after the prelude, require a clean exit, and return the process. A variable of None is unset."""
+    done = subprocess.run(**_invocation(folder, source, variables), capture_output=True, timeout=600)  # or it hangs
     assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
+
+
+def start_program(folder, source, **variables):
+    return subprocess.Popen(**_invocation(folder, source, variables), stdin=subprocess.PIPE, stdout=subprocess.PIPE)

@@ -13,7 +13,7 @@ from stage_checks import plan_afresh
 
 import taichi_canny as tc
 from taichi_canny.ops import edge_points as stages
-from taichi_canny.planning import transfers
+from taichi_canny.planning import counted, transfers
 
 THRESHOLDS = {3: (300, 700), 5: (3000, 7500), 7: (25000, 55000)}  # at which noise has weak edges to keep and to drop
 
@@ -115,7 +115,7 @@ def test_views_give_the_same_points_at_every_alignment(rng, layout):
 def test_the_second_stage_fills_any_room_with_the_first_points(rng, monkeypatch, dirty_scratch, room):
     image = noise(rng, 40, 52)
     expected = definition(image, 300, 700)[:room]
-    monkeypatch.setattr(stages, "size_class", lambda _: room)
+    monkeypatch.setattr(counted, "size_class", lambda _: room)
     check(tc.edge_points(image, 300, 700), [expected])
 
 

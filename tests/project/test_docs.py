@@ -40,7 +40,7 @@ def test_a_docstrings_examples_give_what_they_show(name):
 def test_the_reference_names_every_parameter(name):
     entries = re.findall(rf"`{re.escape(name)}\b[^`]*`", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
     parameters = () if name in ("Image", "opencv.Canny") else inspect.signature(PUBLIC[name]).parameters
-    assert any(all(parameter in entry for parameter in parameters) for entry in entries)
+    assert any(set(parameters) <= set(re.findall(r"\w+", entry)) for entry in entries)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -332,7 +332,7 @@ def test_the_callers_context_stays_current(tmp_path):
         assert current() == own.value
         assert cuda.cuCtxDestroy_v2(own) == 0 and current() is None
         use_everything()
-        assert current() == tc.runtime.session.device.cuda.context  # as after any call of CUDA's runtime
+        assert current() == tc.runtime.session.device.gpu.context  # as after any call of CUDA's runtime
     """
     run_program(tmp_path, program)
 

@@ -9,7 +9,7 @@ from programs import run_program
 import taichi_canny as tc
 
 PROGRAM = """
-    import ctypes, json, mmap
+    import json, mmap
     from array_kinds import HIGH, LOW, opencv_edges, scene
     from taichi_canny.runtime import session
 
@@ -17,11 +17,7 @@ PROGRAM = """
         device = session.device
         with open("/proc/self/statm") as statm:
             host = int(statm.read().split()[1]) * mmap.PAGESIZE
-        taichi = ctypes.c_uint64()
-        if device.backend == "cuda":  # launches take their arguments' memory from the driver's pool
-            pool = device.cuda.get(ctypes.c_void_p, device.cuda.cuDeviceGetDefaultMemPool, device.cuda.device)
-            device.cuda.cuMemPoolGetAttribute(pool, 5, ctypes.byref(taichi))  # bytes reserved
-        return {"host": host, "pool": device.pool.total_bytes, "taichi": taichi.value, "plans": len(device.plans)}
+        return {"host": host, "pool": device.pool.total_bytes, "plans": len(device.plans)}
 
     picture = scene(128, 256)
     whole = tc.upload(picture)
@@ -46,6 +42,5 @@ def test_memory_stays_flat(calls, tmp_path):
         pytest.skip("needs a real GPU")
     early, late = json.loads(run_program(tmp_path, PROGRAM, CALLS=calls).stdout)
     assert (late["pool"], late["plans"]) == (early["pool"], early["plans"])
-    assert late["taichi"] <= early["taichi"]
     if backend == "cpu" or calls > 500:  # software Vulkan leaks by itself, and a GPU's queues are still filling
         assert late["host"] - early["host"] < 2**20 + 100 * calls

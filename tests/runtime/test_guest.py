@@ -137,9 +137,10 @@ def test_a_later_init_is_adopted_and_what_came_before_is_stale(tmp_path):
             kept = ti.field(ti.i32, 1)
             kept[0] = 5
             check()
+        survives = tc.device().backend == "cuda"  # there an image's memory is not Taichi's
         for call in (image.numpy, image[1:].to_taichi, *[image.__dlpack__] * shares):
-            refuses(call, "later ti.init()", "Upload it again")
-        for stale in (image, array, field):
+            call() if survives else refuses(call, "later ti.init()", "Upload it again")
+        for stale in (image, array, field)[survives:]:
             refuses(lambda: tc.canny(stale, 100, 200, value_range=(0, 255)), "image cannot be used", "later ti.init()")
             refuses(lambda: tc.canny(STEP, 100, 200, out=stale), "out cannot be used", "later ti.init()")
         fresh = tc.upload(255 - STEP)
@@ -153,7 +154,10 @@ def test_a_later_init_is_adopted_and_what_came_before_is_stale(tmp_path):
         assert np.array_equal(fresh.numpy(), 255 - STEP) and np.array_equal(edges, COLUMN) and kept[0] == 5
 
         ti.reset()
-        refuses(fresh.numpy, "later ti.init()")
+        if survives:
+            assert np.array_equal(fresh.numpy(), 255 - STEP)
+        else:
+            refuses(fresh.numpy, "later ti.init()")
         check()
     """
     run_program(tmp_path, "        check()\n" + OWN_INIT + program)

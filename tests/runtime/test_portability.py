@@ -18,16 +18,17 @@ EXPORT = """
 import importlib, pkgutil
 from taichi_canny.runtime.compiler import tracing
 from taichi_canny.runtime.compiler import launch
-from taichi_canny.runtime import session
+from taichi_canny.runtime import device, kernel, session
 
-session.passes_self_check = lambda: True
+device.Device.verify = lambda *_: True
 tc.init()
 import taichi as ti
 from taichi_canny import kernels
 
 # Kernels are only traced. Taichi would export one that it had compiled for this device, with all its capabilities.
 ti._lib.core.Program.compile_kernel = lambda *arguments: None
-launch.Launcher.__call__ = lambda self, slots, numbers: self.prepare()
+launch.TaichiLauncher.run = lambda self, *_: self._runtime.compiled(self._variant)
+tc.runtime.taichi_device.GraphicsDevice.launch_on_container = lambda *_: None
 gray, rgb = np.zeros((20, 24), np.uint8), np.zeros((20, 21, 3), np.uint8)
 deep = gray.astype(np.uint16)
 tc.canny(rgb, 1, 2, aperture=5, mask=rgb[..., 0])
@@ -55,16 +56,16 @@ def as_if_it_had_run(*arguments):
 points._count.run = as_if_it_had_run
 tc.edge_points(rgb, 1, 2), tc.edge_points(deep, 1, 2, l2=True)
 
-compiled = session.device.kernels
+compiled = session.device.taichi().kernels
 names = [found.name for found in pkgutil.walk_packages(kernels.__path__, "taichi_canny.kernels.")]
 modules = [importlib.import_module(name) for name in names]
-defined = {value for module in modules for value in vars(module).values() if hasattr(value, "_is_wrapped_kernel")}
+defined = {value for module in modules for value in vars(module).values() if isinstance(value, kernel.Kernel)}
 assert defined == {variant[0] for variant in compiled}, defined - {variant[0] for variant in compiled}
 
-with tracing._our_options(session.device.owner):
+with tracing._our_options(session.device.taichi().owner):
     module = ti.aot.Module(caps=["spirv_version=66304"])
     for number, (variant, (traced, _)) in enumerate(compiled.items()):
-        module._aot_builder.add(f"{variant[0].__name__}_{number}", traced)
+        module._aot_builder.add(f"{variant[0].name}_{number}", traced)
     module.save(os.environ["FOLDER"])
 """
 

@@ -44,9 +44,12 @@ def test_every_overlapping_task_first_waits_for_the_one_before():
     assert [instructions(part)[0] for part in adapted.split(".entry")[1:]] == ["griddepcontrol.wait;"] * 2
 
 
-def test_tasks_come_in_the_order_of_their_numbers():
-    module = HEADER + task("ret;", 10, 64) + task("ret;", 2, 1024)
-    assert ptx.tasks_of(module) == [("blur_c8_0_kernel_2_range_for", 1024), ("blur_c8_0_kernel_10_range_for", 64)]
+def test_a_task_that_calls_a_function_hands_it_the_parameters_address():
+    function = ".func body(\n\t.param .b64 body_param_0\n)\n{\n\tld.u64 %rd5, [%rd4];\n}\n"
+    calling = task("ld.param.u64 %rd8, [{0}+8]; ld.param.u64 %rd9, [{0}]; call.uni body;")
+    adapted = ptx.with_arguments(HEADER + calling + function + task("ret;", 1), 64)
+    assert adapted.startswith(".version 7.7\n") and function in adapted and adapted.count("_param_0[64]") == 2
+    assert "mov.b64 %rd9, blur_c8_0_kernel_0_range_for_param_0;\n\tcvta.param.u64 %rd9, %rd9;" in adapted
 
 
 @pytest.mark.parametrize(
@@ -62,5 +65,6 @@ def test_tasks_come_in_the_order_of_their_numbers():
         "cvta.to.global.u64 %rd9, %rd1;",
     ],
 )
-def test_any_other_use_of_the_context_or_the_arguments_leaves_the_module_as_it_is(body):
-    assert ptx.with_arguments(HEADER + task("ret;") + task(body, 1), 8) is None
+def test_any_other_use_of_the_context_or_the_arguments_is_refused(body):
+    with pytest.raises(RuntimeError, match="cannot be changed"):
+        ptx.with_arguments(HEADER + task("ret;") + task(body, 1), 8)

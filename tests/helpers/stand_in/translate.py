@@ -98,9 +98,8 @@ def instruction(text):
     if name == "cvt":
         value = f"{ROUNDINGS[modifiers[0]]}({values[0]})" if modifiers[0] in ROUNDINGS else values[0]
         if kind == "f32" != modifiers[-2]:
-            value = (
-                f"(s64)fmin(fmax({value}, {'0), 4294967295.' if modifiers[-2][0] == 'u' else '-0x1p31), 0x1p31 - 1'})"
-            )
+            least = 0 if modifiers[-2] == "u32" else -(2**31)
+            value = f"(s64)fmin(fmax({value}, {least}), {least + 2**32 - 1})"
         return assign(target, modifiers[-2], value)
     if name == "selp":
         values[2] = sources[2]

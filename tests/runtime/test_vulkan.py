@@ -1,10 +1,7 @@
-"""The routes round Taichi's Python interface, and Taichi's own, which Metal, Windows and stripped builds take."""
+"""Vulkan's transfers through mapped memory, and Taichi's own, which Metal, Windows and stripped builds take."""
 
 import ctypes
-import signal
 import sys
-import threading
-import time
 
 import numpy as np
 import pytest
@@ -16,10 +13,8 @@ import taichi_canny as tc
 from taichi_canny.planning import transfers
 from taichi_canny.runtime import copy_threads
 from taichi_canny.runtime.compiler import symbols
-from taichi_canny.runtime.cuda import launch as cuda_launch
-from taichi_canny.runtime.pool import Buffer
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has these routes")
+pytestmark = [pytest.mark.backend("vulkan"), pytest.mark.skipif(sys.platform != "linux", reason="needs its symbols")]
 
 
 def test_a_symbol_is_where_the_loader_put_it(device):
@@ -30,17 +25,14 @@ def test_a_symbol_is_where_the_loader_put_it(device):
     assert symbols.addresses(name, name[:-1]) == symbols.addresses(name[1:]) == []
 
 
-@pytest.mark.backend("cuda", "vulkan")
 def test_the_pinned_taichi_takes_the_direct_route(device):
-    assert cuda_launch.launches_directly(device) or type(device).__name__ == "DirectVulkanDevice"
+    assert device.copies_host_data
 
 
-@pytest.mark.backend("cuda", "vulkan")
 def test_taichis_own_route_is_exact_too(tmp_path):
     source = """
         import cv2
         from array_kinds import HIGH, LOW, opencv_edges, scene
-        from taichi_canny.runtime.cuda import launch as cuda_launch
         from taichi_canny.runtime.compiler import symbols
         from taichi_canny.runtime import session
 
@@ -55,45 +47,11 @@ def test_taichis_own_route_is_exact_too(tmp_path):
             assert around[0] == around[-1] == 7
             assert np.array_equal(tc.dilate(picture, 3), cv2.dilate(picture, None))
             assert len(tc.edge_points(picture, LOW, HIGH).xy) == np.count_nonzero(edges) > 0
-        assert not cuda_launch.launches_directly(session.device) and not hasattr(session.device, "uploads")
+        assert not session.device.copies_host_data
     """
     run_program(tmp_path, source)
 
 
-@pytest.mark.backend("cuda")
-def test_a_load_that_is_interrupted_can_be_repeated(tmp_path):
-    source = """
-        from taichi_canny.runtime.cuda import ptx
-
-        def interrupt(*arguments):
-            raise KeyboardInterrupt
-
-        adapt, ptx.with_arguments = ptx.with_arguments, interrupt
-        try:
-            check()
-        except KeyboardInterrupt:
-            ptx.with_arguments = adapt
-        assert ptx.with_arguments is adapt
-        check()
-
-        import taichi as ti
-        own = ti.field(ti.i32, 4)
-        own.fill(3)
-        assert own.to_numpy().tolist() == [3] * 4
-    """
-    run_program(tmp_path, source)
-
-
-@pytest.mark.backend("cuda")
-def test_a_kernel_that_is_too_large_to_inline_has_its_arguments_copied(device):
-    pictures = scene(3, 30, 40, 4)
-    results = [tc.canny(tc.upload(picture), 9000, 30000, aperture=7) for picture in pictures]
-    for edges, picture in zip(results, pictures, strict=True):
-        assert_same(edges.numpy(), opencv_edges(picture, low=9000, high=30000, apertureSize=7))
-    assert any(module and module.arguments for module in device.loaded.values())
-
-
-@pytest.mark.backend("vulkan")
 def test_the_programs_own_submissions_keep_their_fences(device):
     pointer = device._rhi.create_fence
     real = pointer.value
@@ -104,15 +62,13 @@ def test_the_programs_own_submissions_keep_their_fences(device):
     assert pointer.value == real
 
 
-@pytest.mark.backend("vulkan")
 def test_downloads_go_round_the_ring_and_through_it_in_pieces(device, rng, monkeypatch):
-    monkeypatch.setattr(device, "_ring", Buffer(device._ring.handle, 1024))
+    monkeypatch.setattr(device, "_ring", copy_threads.Ring(1024))
     for width in (300, 301, 302, 1023, 1024, 1025, 5000):
         picture = rng.integers(0, 256, (3, width), np.uint8)
         assert_same(tc.upload(picture)[1:2].numpy(), picture[1:2])
 
 
-@pytest.mark.backend("vulkan")
 @pytest.mark.parametrize("launches", [3, 5])
 def test_a_wait_between_launches_frees_no_upload_that_is_still_needed(device, monkeypatch, launches):
     """The thresholds' launch comes between the image's upload and its use, and each part uploads equal sizes."""
@@ -125,7 +81,6 @@ def test_a_wait_between_launches_frees_no_upload_that_is_still_needed(device, mo
     assert_same(out.numpy(), opencv_edges(frames, "BHW", low=lows))
 
 
-@pytest.mark.backend("vulkan")
 def test_idle_upload_memory_is_trimmed_at_a_wait(device, monkeypatch):
     monkeypatch.setattr(device, "DRAIN_BYTES", 10_000)
     for width in range(100, 300, 20):
@@ -134,7 +89,6 @@ def test_idle_upload_memory_is_trimmed_at_a_wait(device, monkeypatch):
     assert 0 < device.uploads.idle_bytes <= 10_000
 
 
-@pytest.mark.backend("vulkan")
 def test_ctrl_c_at_any_moment_of_a_transfer_harms_nothing(tmp_path):
     source = """
         import random, signal
@@ -149,7 +103,7 @@ def test_ctrl_c_at_any_moment_of_a_transfer_harms_nothing(tmp_path):
             for _ in range(300):
                 try:
                     signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-6, longest))
-                    for _ in range(200):  # a finaliser can swallow the interrupt
+                    while True:
                         image.numpy()
                 except KeyboardInterrupt:
                     pass
@@ -159,30 +113,6 @@ def test_ctrl_c_at_any_moment_of_a_transfer_harms_nothing(tmp_path):
     run_program(tmp_path, source)
 
 
-def test_ctrl_c_waits_for_a_helper_that_is_still_copying(monkeypatch):
-    monkeypatch.setattr(copy_threads, "HELPERS", 1)
-    monkeypatch.setattr(copy_threads, "PIECE_BYTES", 1)
-    started, ended = threading.Event(), []
-
-    def move(first, size):
-        if threading.current_thread() is threading.main_thread():
-            return started.wait(60)
-        started.set()
-        time.sleep(0.1)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
-        time.sleep(0.1)
-        return ended.append(first)
-
-    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            copy_threads.CopyThreads().share(move, 2)
-    finally:
-        signal.signal(signal.SIGUSR1, before)
-    assert ended
-
-
-@pytest.mark.backend("vulkan")
 def test_uploads_that_have_not_run_keep_their_bytes_and_later_ones_reuse_their_buffers(device):
     tc.empty_cache()
     pictures, held = scene(5, 16, 32), []
@@ -193,20 +123,3 @@ def test_uploads_that_have_not_run_keep_their_bytes_and_later_ones_reuse_their_b
     assert held == [pictures.nbytes] * 3
     tc.empty_cache()
     assert device.uploads.total_bytes == 0
-
-
-def test_a_crew_moves_each_piece_once_and_reports_a_helpers_error(monkeypatch):
-    monkeypatch.setattr(copy_threads, "HELPERS", 2)
-    monkeypatch.setattr(copy_threads, "PIECE_BYTES", 10)
-    team, pieces, failed = copy_threads.CopyThreads(), [], threading.Event()
-    team.share(lambda *piece: pieces.append(piece), 45)
-    assert sorted(pieces) == [(0, 10), (10, 10), (20, 10), (30, 10), (40, 5)]
-
-    def fail_on_a_helper(first, size):
-        if threading.current_thread().name == "taichi_canny copy":
-            failed.set()
-            raise OSError("the bus")
-        failed.wait(60)
-
-    with pytest.raises(OSError, match="the bus"):
-        team.share(fail_on_a_helper, 45)

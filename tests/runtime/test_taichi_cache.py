@@ -1,0 +1,60 @@
+"""Where Taichi is the runtime it writes the cache's files, and we mend them."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from programs import run_program
+
+pytestmark = pytest.mark.backend("cpu", "vulkan", "metal")
+
+# Under this option Taichi prints a kernel only if it compiles it.
+PROGRAM = """
+    os.environ["TI_PRINT_IR"] = "1"
+    check()
+"""
+
+
+def compiles(folder, cache):
+    folder.mkdir(exist_ok=True)
+    return "kernel {" in run_program(folder, PROGRAM, XDG_CACHE_HOME=cache, TI_OFFLINE_CACHE=1).stdout
+
+
+@pytest.fixture(scope="module")
+def warm_cache(tmp_path_factory):
+    cache = tmp_path_factory.mktemp("cache")
+    assert [compiles(cache, cache), compiles(cache, cache)] == [True, False]
+    return cache / "taichi_canny"
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-100])
+
+
+DAMAGE = {
+    "a truncated kernel": lambda folder: cut(next(folder.glob("*.tic"))),
+    "a changed kernel": lambda folder: (path := next(folder.glob("*.tic"))).write_bytes(
+        path.read_bytes().replace(b"name", b"nome")
+    ),
+    "a missing kernel": lambda folder: next(folder.glob("*.tic")).unlink(),
+    "a truncated index": lambda folder: cut(folder / "ticache.tcb"),
+    "a missing index": lambda folder: (folder / "ticache.tcb").unlink(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_damage_costs_one_compilation(warm_cache, tmp_path, damage):
+    damage(shutil.copytree(warm_cache, tmp_path / "taichi_canny"))
+    assert [compiles(tmp_path, tmp_path), compiles(tmp_path, tmp_path)] == [True, False]
+
+
+def test_a_stale_lock_costs_no_compilation(warm_cache, tmp_path):
+    (shutil.copytree(warm_cache, tmp_path / "taichi_canny") / "ticache.lock").touch()
+    assert not compiles(tmp_path, tmp_path)
+
+
+@pytest.mark.backend("cpu")
+def test_sixteen_processes_fill_one_empty_cache(tmp_path):
+    with ThreadPoolExecutor(16) as pool:
+        assert any(list(pool.map(lambda number: compiles(tmp_path / str(number), tmp_path), range(16))))
+    assert not compiles(tmp_path, tmp_path)
