@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -21,7 +22,7 @@ _MARKERS = "osD^vPX*"
 _ROW_INCHES = 0.26
 
 
-def draw_times(rows: Mapping[str, Mapping[str, Spread]], title: str, path: Path) -> None:
+def draw_times(rows: Mapping[str, Mapping[str, Spread]], title: str, file: Path | BinaryIO) -> None:
     """A row per case and a mark per series, with a bar from its fastest round to its slowest."""
     series = list(dict.fromkeys(name for row in rows.values() for name in row))
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -43,4 +44,4 @@ def draw_times(rows: Mapping[str, Mapping[str, Spread]], title: str, path: Path)
         axes.set_ylim(len(rows) - 0.4, -0.6)
         axes.grid(color="0.9")
         axes.legend(marks, [plain(name) for name in series], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        figure.savefig(path, format="svg", bbox_inches="tight", metadata={"Date": None})
+        figure.savefig(file, format="svg", bbox_inches="tight", metadata={"Date": None})

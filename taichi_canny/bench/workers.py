@@ -4,12 +4,14 @@ import multiprocessing
 import os
 import signal
 import tempfile
+import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
 import taichi_canny as tc
+from taichi_canny.cli import interrupts
 from taichi_canny.runtime.session import VARIABLE
 
 Answer = TypeVar("Answer")
@@ -41,7 +43,13 @@ class Worker:
         self._log = Path(self._log_folder.name, "output")
         self._activity: Any = multiprocessing.RawArray("c", 128)
         self._closed = False
-        self._start()
+        self._starting = threading.Lock()  # Ctrl-C may close it while a thread is restarting it
+        try:
+            self._start()
+        except KeyboardInterrupt:
+            if hasattr(self, "_process"):
+                self.close(0)
+            raise
 
     def __enter__(self) -> "Worker":
         return self
@@ -50,9 +58,12 @@ class Worker:
         self.close(0 if error_type else _EXIT_SECONDS)
 
     def close(self, patience: float = _EXIT_SECONDS) -> None:
-        self._closed = True
-        self._stop(patience)
-        self._log_folder.cleanup()
+        with self._starting:
+            self._closed = True
+        try:
+            self._stop(patience)
+        finally:
+            self._log_folder.cleanup()
 
     @property
     def activity(self) -> str:
@@ -90,20 +101,23 @@ class Worker:
         self._connection.close()
 
     def _start(self) -> None:
-        if self._closed:  # by Ctrl-C, while a thread was still using it
-            raise WorkerError("stopped")
         context = multiprocessing.get_context("spawn")
-        self._connection, theirs = context.Pipe()
-        arguments = (theirs, self.backend, self.cores, self._log, self._activity)
-        self._process = context.Process(target=_serve, args=arguments, daemon=True)
-        self._process.start()
-        theirs.close()
+        with interrupts.starting_workers(), self._starting:
+            if self._closed:
+                raise WorkerError("stopped")
+            self._connection, theirs = context.Pipe()
+            arguments = (theirs, self.backend, self.cores, self._log, self._activity)
+            self._process = context.Process(target=_serve, args=arguments, daemon=True)
+            self._process.start()
+            theirs.close()
 
     def _stop(self, patience: float) -> None:
-        self.dismiss()
-        self._process.join(patience)
-        self._process.kill()
-        self._process.join()
+        try:
+            self.dismiss()
+            self._process.join(patience)
+        finally:
+            self._process.kill()
+            self._process.join()
 
     def _cause_of_death(self) -> str:
         code = self._process.exitcode or 0
@@ -123,7 +137,7 @@ def _start_backend(backend: str) -> str:
 def _serve(connection: Connection, backend: str, cores: int | None, log: Path, activity: Any) -> None:
     global _activity
     _activity = activity
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    interrupts.leave_to_parent()
     with log.open("wb") as output:
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)

@@ -7,13 +7,22 @@ spread over `workers` or a Ray `cluster`. Only `detection` calls the library.
 import sys
 from importlib import import_module
 
+from taichi_canny.cli import interrupts
+
 _SUBCOMMANDS = ("doctor", "bench")
+_INTERRUPTED = 130
 
 
 def main(argv: list[str] | None = None) -> int:
-    """Run the command and return its exit status."""
-    argv = sys.argv[1:] if argv is None else argv
-    # Imported late: every worker process loads this package, and needs none of these.
-    if argv and argv[0] in _SUBCOMMANDS:
-        return import_module(f"{__name__}.{argv[0]}").main(argv[1:])
-    return import_module(f"{__name__}.convert.command").main(argv)
+    """Run the command and return its exit status. Without `argv`, the command is the whole process."""
+    words = sys.argv[1:] if argv is None else argv
+    name, words = (words[0], words[1:]) if words and words[0] in _SUBCOMMANDS else ("convert.command", words)
+    try:
+        with interrupts.stopping_on_signals(then_ignore=argv is None):
+            # Imported late: every worker process loads this package, and needs none of these.
+            with interrupts.postponed():
+                command = import_module(f"{__name__}.{name}")
+            return command.main(words)
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command again to finish.", file=sys.stderr)
+        return _INTERRUPTED

@@ -14,15 +14,20 @@ from taichi_canny.bench.cases import FULL_HD, UHD_4K, Case
 from taichi_canny.bench.contenders import PEERS_FOR_LONG_PATHS
 from taichi_canny.bench.measuring import Job
 from taichi_canny.bench.racing import THOROUGH
-from taichi_canny.bench.report import Report, Spread
+from taichi_canny.bench.report import Report, Spread, is_report
 from taichi_canny.bench.schedule import Lane, crews_for
+from taichi_canny.cli import interrupts
+from taichi_canny.cli.convert.discovery import refuse_if_input
 from taichi_canny.cli.errors import FileError, RunError, cause_of
+from taichi_canny.cli.files.outputs import atomically, check_replaceable, read_start, remove_leftovers
 from taichi_canny.cli.files.pictures import MAX_PIXELS, PictureFile
 from taichi_canny.runtime.session import BACKENDS
 
 _SIZES = ((512, 512), FULL_HD, UHD_4K)
 _INTERFACES = ("image", "numpy")
 _SMALLEST_SIDE = 32  # the drawn scenes need room
+_CHART_TITLE = "taichi-canny bench"
+_LARGEST_CHART_BYTES = 16 << 20
 
 
 def main(argv: list[str]) -> int:
@@ -31,12 +36,11 @@ def main(argv: list[str]) -> int:
     if not console.is_terminal:
         console.width = 160
     try:
+        _check_outputs(given)
         return _compare(given, console) if given.compare else _race(given, console)
-    except (RunError, OSError) as error:
+    except (RunError, FileError, OSError) as error:
         Console(stderr=True, markup=False, emoji=False, soft_wrap=True).print(table.plain(f"taichi-canny: {error}"))
         return 1
-    except KeyboardInterrupt:
-        return 130
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -51,9 +55,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("-o", "--output", type=Path, metavar="FILE.json", help="the report (default: bench.json)")
     add("--chart", type=Path, metavar="FILE.svg", help="the chart (default: beside the report)")
     add("--compare", nargs="+", type=Path, metavar="FILE.json", help="set reports side by side, or show one again")
+    add("--overwrite", action="store_true", help="replace a report or chart that this command did not write")
     given = parser.parse_intermixed_args(argv)
     if given.compare and (given.pictures or given.backend or given.size or given.output):
-        parser.error("--compare reads reports and races nothing, so it goes only with --chart")
+        parser.error("--compare reads reports and races nothing, so it goes only with --chart and --overwrite")
     if given.pictures and given.size:
         parser.error("--size is for the built-in scenes; a picture is raced at its own size")
     if not given.compare:
@@ -63,7 +68,24 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             parser.error(f"{option} must name a {suffix} file")
         if path and not path.parent.is_dir():
             parser.error(f"{option}: there is no folder {table.plain(path.parent)}")
+    if given.output and not given.chart:
+        given.chart = given.output.with_suffix(".svg")
     return given
+
+
+def _check_outputs(given: argparse.Namespace) -> None:
+    """Before the race, which takes minutes."""
+    chart = given.chart if find_spec("matplotlib") else None
+    for path, is_ours in ((given.output, is_report), (chart, _is_chart)):
+        if path:
+            refuse_if_input(path, given.compare or given.pictures)
+            check_replaceable(path, is_ours, given.overwrite)
+            remove_leftovers([path.parent])
+
+
+def _is_chart(path: Path) -> bool:
+    drawing = read_start(path, _LARGEST_CHART_BYTES)
+    return b"Matplotlib" in drawing and f">{_CHART_TITLE}</text>".encode() in drawing
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -84,15 +106,16 @@ def _race(given: argparse.Namespace, console: Console) -> int:
     with console.status("Starting the backends and compiling") as status, crews_for(lanes, report) as crews:
         for crew in crews:
             for number, job in enumerate(jobs, 1):
+                interrupts.raise_if_interrupted()
                 status.update(f"Racing on {crew.lane.backend}: {number} of {len(jobs)}")
                 report.add(crew.measure(job))
-                report.save(given.output)
+                report.save(given.output, given.overwrite)
     for part in table.show_report(report):
         console.print(part)
     if not report.runs:
         raise RunError("no backend started; `taichi-canny doctor` says what to install")
     console.print(table.plain(f"Wrote {given.output}"))
-    _draw_report(report, given.chart or given.output.with_suffix(".svg"), console)
+    _draw_report(report, given, console)
     return int(bool(report.failures() or (given.backend and report.unavailable)))
 
 
@@ -130,26 +153,29 @@ def _compare(given: argparse.Namespace, console: Console) -> int:
     if len(reports) > 1:
         console.print(table.show_comparison(reports))
         if given.chart:
-            _draw(table.our_times(reports), given.chart, console)
+            _draw(table.our_times(reports), given, console)
         return 0
     (report,) = reports.values()
     for part in table.show_report(report):
         console.print(part)
     if given.chart:
-        _draw_report(report, given.chart, console)
+        _draw_report(report, given, console)
     return 0
 
 
-def _draw_report(report: Report, path: Path, console: Console) -> None:
+def _draw_report(report: Report, given: argparse.Namespace, console: Console) -> None:
     rows = {f"{run.label}: {result.case}": result.times for run in report.runs for result in run.results}
-    _draw(rows, path, console)
+    _draw(rows, given, console)
 
 
-def _draw(rows: Mapping[str, Mapping[str, Spread]], path: Path, console: Console) -> None:
+def _draw(rows: Mapping[str, Mapping[str, Spread]], given: argparse.Namespace, console: Console) -> None:
     if not find_spec("matplotlib"):
         console.print("A chart needs matplotlib: pip install 'taichi-canny[bench]'")
         return
-    from taichi_canny.bench.chart import draw_times
+    with interrupts.postponed():
+        from taichi_canny.bench.chart import draw_times
 
-    draw_times(rows, "taichi-canny bench", path)
-    console.print(table.plain(f"Wrote {path}"))
+    check_replaceable(given.chart, _is_chart, given.overwrite)
+    with atomically(given.chart) as file:
+        draw_times(rows, _CHART_TITLE, file)
+    console.print(table.plain(f"Wrote {given.chart}"))

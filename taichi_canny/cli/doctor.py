@@ -10,6 +10,7 @@ from rich.console import Console
 from taichi_canny.bench import known_answers, machine
 from taichi_canny.bench.table import plain
 from taichi_canny.bench.workers import Worker, WorkerError
+from taichi_canny.cli import interrupts
 from taichi_canny.runtime.session import BACKENDS
 
 _REMEDIES = {
@@ -42,8 +43,6 @@ def main(argv: list[str]) -> int:
     try:
         with console.status("Compiling and checking every stage; the first run takes about a minute"):
             findings = _examine_all(list(dict.fromkeys(named or BACKENDS)))
-    except KeyboardInterrupt:
-        return 130
     except WorkerError as error:
         console.print(f"Taichi does not load, so no backend can start.\n{error}", style="red")
         return 1
@@ -59,6 +58,7 @@ def _examine_all(backends: list[str]) -> list[_Finding]:
     # The workers are stopped before the threads are joined, so that Ctrl-C does not wait for the checks.
     with ThreadPoolExecutor(len(backends)) as threads, ExitStack() as stack:
         workers = [stack.enter_context(Worker(backend)) for backend in backends]
+        interrupts.raise_if_interrupted()
         return list(threads.map(_examine, workers))
 
 

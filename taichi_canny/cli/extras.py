@@ -1,11 +1,14 @@
 """Load the parts of the command that need an optional dependency."""
 
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 
+from taichi_canny.cli import interrupts
 from taichi_canny.cli.errors import FileError, RunError
 
 
+@cache
 def video_support() -> ModuleType:
     return _load("files.video", FileError("video needs PyAV: pip install 'taichi-canny[video]'"))
 
@@ -16,6 +19,7 @@ def ray_support() -> ModuleType:
 
 def _load(name: str, if_missing: Exception) -> ModuleType:
     try:
-        return import_module(f"taichi_canny.cli.{name}")
+        with interrupts.postponed():  # an extension module would turn an interrupt into an ImportError
+            return import_module(f"taichi_canny.cli.{name}")
     except ImportError as error:
         raise if_missing from error

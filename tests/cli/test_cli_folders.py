@@ -2,20 +2,14 @@
 
 import os
 import shutil
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
 import tifffile
-from command_line import assert_holds, call, canny, save, scene, tree
+from command_line import assert_holds, call, canny, clip, decode, fill, save, scene, tree
 
 from taichi_canny.cli.convert import discovery
-
-
-def fill(folder, *names):
-    """A different picture under each name, all stored without loss."""
-    for seed, name in enumerate(names):
-        save(folder / name, scene(seed), format="PNG")
-    return folder
 
 
 def stamps(folder):
@@ -82,11 +76,40 @@ def test_no_input_is_overwritten(tmp_path, monkeypatch, capsys, arguments):
     assert tree(tmp_path) == before
 
 
-def test_no_output_lands_in_an_input_folder(tmp_path, capsys):
-    fill(tmp_path, "in/a.jpg", "in/in/b.jpg")
+@pytest.mark.parametrize("name", ["in/in/b.jpg", "in/in/new/b.jpg"])
+def test_no_output_lands_in_an_input_folder(tmp_path, capsys, name):
+    fill(tmp_path, "in/a.jpg", name)
     assert call(tmp_path / "in", "-o", tmp_path) == 1
     assert "b.jpg: its output would land in the input folder" in capsys.readouterr().err
-    assert set(tree(tmp_path)) == {"in/a.jpg", "in/in/b.jpg", "a.png"}
+    assert set(tree(tmp_path)) == {"in/a.jpg", name, "a.png"}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "data data/val -o data/val --overwrite",
+        "data -o data/val --overwrite",
+        "data/train data/val -o data/val",
+        "data/train alias -o data/val",
+        "data/x.jpg data -o data",
+    ],
+)
+def test_an_output_folder_that_holds_inputs_is_refused(tmp_path, monkeypatch, capsys, arguments):
+    monkeypatch.chdir(fill(tmp_path, "data/x.jpg", "data/train/y.jpg", "data/val/x.png"))
+    os.symlink("data/val", "alias")
+    before = tree(tmp_path)
+    assert call(*arguments.split()) == 1
+    assert "OUTPUT is among the inputs" in capsys.readouterr().err
+    assert tree(tmp_path) == before
+
+
+def test_an_output_folder_among_the_inputs_may_hold_results_the_mask_and_other_files(tmp_path):
+    clip(fill(tmp_path, "a.jpg") / "b.mkv", [scene()])
+    output = tmp_path / "edges"
+    mask = save(output / "mask.png", np.full((45, 62), 255, np.uint8))
+    for _ in range(2):
+        assert call(tmp_path, "-o", output, "--mask", mask, "--points", output, "--report", output / "run.json") == 0
+        assert set(tree(output)) == {"a.png", "a.csv", "b.mkv", "b.csv", "mask.png", "run.json"}
 
 
 def test_someone_elses_file_is_replaced_only_on_request(tmp_path, capsys):
@@ -143,16 +166,94 @@ def test_pages_that_an_input_has_lost_are_removed(tmp_path):
 
 def test_an_unreadable_folder_is_named_and_the_rest_finished(tmp_path, monkeypatch, capsys):
     # Permissions do not bind root, which runs the tests in a container.
-    def listdir(folder, real=os.listdir):
+    def scandir(folder, real=os.scandir):
         if str(folder).endswith("locked"):
             raise PermissionError(13, "Permission denied")
         return real(folder)
 
     fill(tmp_path, "in/locked/a.jpg", "in/z.jpg")
-    monkeypatch.setattr(discovery.os, "listdir", listdir)
+    monkeypatch.setattr(discovery.os, "scandir", scandir)
     assert call(tmp_path / "in", "-o", tmp_path / "out") == 1
     assert "locked: cannot be read: Permission denied" in capsys.readouterr().err
-    assert set(tree(tmp_path / "out")) == {"z.png"}
+    assert os.listdir(tmp_path / "out") == ["z.png"]
+
+
+def test_drives_that_number_every_file_0_are_searched_in_full(tmp_path, monkeypatch):
+    def stat(path, real=Path.stat, **options):
+        mode, _, *rest = real(path, **options)
+        return os.stat_result((mode, 0, *rest))
+
+    fill(tmp_path, "in/a.jpg", "in/sub/deeper/b.jpg")
+    (tmp_path / "in/sub/loop").symlink_to("..")
+    monkeypatch.setattr(Path, "stat", stat)
+    for _ in range(2):
+        assert call(tmp_path / "in", "-o", tmp_path / "in/edges") == 0
+        assert set(tree(tmp_path / "in/edges")) == {"a.png", "sub/deeper/b.png"}
+
+
+def test_each_drive_becomes_a_folder():
+    sources = [PureWindowsPath(path) for path in ("C:/photos/a.jpg", "D:/photos/a.jpg", "//nas/share/a.jpg")]
+    inputs = discovery.Inputs(discovery.common_folder(source.parent for source in sources))
+    places = [inputs.mirrored(source).as_posix() for source in sources]
+    assert places == ["C/photos/a.jpg", "D/photos/a.jpg", "nas/share/a.jpg"]
+
+
+def test_inputs_with_no_folder_in_common_are_mirrored_whole(tmp_path):
+    # To pathlib, POSIX's second root is as another drive.
+    fill(tmp_path, "a.jpg", "b.jpg")
+    assert call(tmp_path / "a.jpg", f"/{tmp_path}/b.jpg", "-o", tmp_path / "out") == 0
+    assert sorted(os.listdir(tmp_path / "out" / tmp_path.relative_to("/"))) == ["a.png", "b.png"]
+
+
+def test_600_nested_folders(tmp_path):
+    nest = "d/" * 600
+    if os.pathconf(tmp_path, "PC_PATH_MAX") < 2 * len(nest):
+        pytest.skip("paths cannot be that long")
+    fill(tmp_path / "in", nest + "a.jpg")
+    assert call(tmp_path / "in", "-o", tmp_path / "out") == 0
+    assert_holds(tmp_path / "out" / nest / "a.png", canny(scene(0)))
+
+
+@pytest.mark.parametrize("links", ["to-all-others", "twice-to-the-next"])
+def test_folders_that_link_to_each_other_are_searched_under_their_own_names(tmp_path, links):
+    names = "abcde"
+    source = fill(tmp_path / "in", *(f"{name}/x.jpg" for name in names))
+    for index, name in enumerate(names):
+        targets = names.replace(name, "") if links == "to-all-others" else names[index + 1 : index + 2] * 2
+        for number, target in enumerate(targets):
+            (source / name / f"link{number}").symlink_to(source / target)
+    assert call(source, "-o", tmp_path / "out") == 0
+    aliases = set() if links == "to-all-others" else {"d/link0/x.png", "d/link1/x.png"}  # e holds no links
+    assert set(tree(tmp_path / "out")) == {f"{name}/x.png" for name in names} | aliases
+
+
+def test_a_plain_folder_is_mirrored_under_each_link_to_it(tmp_path):
+    fill(tmp_path, "pool/x.jpg", "in/v3/y.jpg")
+    for name, target in (("train", "../pool"), ("val", "../pool"), ("latest", "v3")):
+        (tmp_path / "in" / name).symlink_to(target)
+    assert call(tmp_path / "in", "-o", tmp_path / "out") == 0
+    assert set(tree(tmp_path / "out")) == {"train/x.png", "val/x.png", "latest/y.png", "v3/y.png"}
+
+
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "IMG_1.jxl", "IMG_1.dng", "IMG_1.mp4", "IMG_1.MOV"])
+def test_a_picture_is_known_by_its_content(tmp_path, name):
+    source = save(tmp_path / "in" / name, scene(), format="JPEG")
+    assert call(source, "-o", tmp_path / "named.png") == call(source.parent, "-o", tmp_path / "out") == 0
+    for output in ("named.png", "out/IMG_1.png"):
+        assert_holds(tmp_path / output, canny(decode(source)))
+
+
+def test_files_that_only_begin_like_pictures_are_not_taken_for_them(tmp_path, capsys):
+    save(tmp_path / "in/raw.nef", scene(), format="TIFF")
+    clip(tmp_path / "in/camera.avi", [scene(seed, 48, 64) for seed in range(9)], "mjpeg", "yuvj420p", "mjpeg")
+    assert call(tmp_path / "in", "-o", tmp_path / "out", "--frames") == 1
+    assert "raw.nef: .nef pictures are not supported" in capsys.readouterr().err
+    assert set(tree(tmp_path / "out")) == {f"camera.frames/{number:06}.png" for number in range(1, 10)}
+
+
+def test_a_video_under_a_pictures_suffix_is_named_as_one(tmp_path, capsys):
+    assert call(clip(tmp_path / "a.gif", [scene()], container="matroska"), "-o", tmp_path / "out") == 1
+    assert "a.gif: is a video" in capsys.readouterr().err
 
 
 def test_a_name_cannot_send_escapes_to_the_terminal(tmp_path, capsys):

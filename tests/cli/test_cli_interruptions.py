@@ -5,13 +5,16 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
+import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from command_line import call, photos, save, scene, start, tree, wait_until
+from command_line import call, clip, on_first_canny, photos, save, scene, start, tree, wait_until
 from numpy.testing import assert_array_equal
 
 from taichi_canny.cli.convert.channel import Channel
@@ -55,14 +58,118 @@ def test_a_killed_run_is_finished_by_a_rerun(unbroken, tmp_path, kill, seed):
     assert inodes == {name: (tmp_path / name).stat().st_ino for name in left}
 
 
-def test_a_rerun_clears_the_partial_file_of_a_kill(tmp_path):
-    source = save(tmp_path / "a.jpg", scene())
-    assert call(source, "-o", tmp_path / "out") == 0
-    abandoned = outputs.atomically(tmp_path / "out" / "a.png")
-    abandoned.__enter__().write(b"half")
-    assert len(tree(tmp_path / "out")) == 2
-    assert call(source, "-o", tmp_path / "out") == 0
-    assert set(tree(tmp_path / "out")) == {"a.png"}
+def test_a_rerun_clears_the_partial_files_of_a_kill_but_not_those_of_a_live_writer(tmp_path):
+    source, output = save(tmp_path / "a.jpg", scene()), tmp_path / "out"
+    assert call(source, "-o", output) == 0
+    for name in ("a.png", "a.pages/000007.png"):
+        with outputs.atomically(output / name) as file:
+            leftover = Path(file.name)
+        (output / name).unlink()
+        leftover.write_bytes(b"half")
+    (output / ".notes.partial").write_bytes(b"someone else's")
+    with outputs.atomically(output / "b.png") as file:
+        file.write(b"whole")
+        assert call(source, "-o", output) == 0
+    assert set(tree(output)) == {"a.png", "b.png", ".notes.partial"}
+
+
+def test_a_run_that_is_overtaken_by_another_still_ends_well(tmp_path, monkeypatch):
+    source = clip(tmp_path / "a.mkv", [scene(seed) for seed in range(40)])
+    assert call(source, "-o", tmp_path / "alone", "--points", tmp_path / "alone") == 0
+    arguments, statuses = (source, "-o", tmp_path / "out", "--points", tmp_path / "out"), []
+    on_first_canny(monkeypatch, lambda: statuses.append(call(*arguments)))
+    statuses.append(call(*arguments))
+    assert statuses == [0, 0]
+    assert tree(tmp_path / "out") == tree(tmp_path / "alone")
+
+
+@pytest.mark.parametrize("seed, options", [(0, []), (1, ["--frames"])], ids=["videos", "frames"])
+def test_three_runs_at_once_killed_at_random_end_in_the_tree_of_one(tmp_path, seed, options):
+    source, output, chance = photos(tmp_path / "in", 150), tmp_path / "out", random.Random(seed)
+    for index in range(3):
+        clip(source / f"set{index}" / "075-clip.mkv", [scene(index + frame) for frame in range(100)])
+    assert call(source, "-o", tmp_path / "alone", *options) == 0
+    expected = tree(tmp_path / "alone")
+
+    def visible():
+        return [
+            Path(folder, name) for folder, _, names in os.walk(output) for name in names if not name.startswith(".")
+        ]
+
+    for kills in (3, 2, 0):
+        runs = [start(source, "-o", output, "--workers", 1, *options) for _ in range(3)]
+        for process in chance.sample(runs, kills):
+            goal = len(visible()) + chance.randint(1, len(expected) // 6)
+            while len(visible()) < goal and process.poll() is None:
+                time.sleep(0.002)
+            if process.poll() is None:
+                chance.choice([os.kill, os.killpg])(process.pid, signal.SIGKILL)
+        for process in runs:
+            _, errors = process.communicate(timeout=120)
+            assert process.returncode in (0, -signal.SIGKILL), errors
+        assert all(path.read_bytes() == expected[path.relative_to(output).as_posix()] for path in visible())
+    assert tree(output) == expected
+
+
+# Runs the command, and signals its whole process group, as a terminal does, when it first calls the named function.
+INTERRUPTING = """
+import os, signal, sys
+from taichi_canny.cli import main
+
+function, number, manner = sys.argv[1:4]
+del sys.argv[1:4]
+
+class Finaliser:
+    def __del__(self):
+        send()
+
+def send():
+    os.killpg(0, int(number))
+    for _ in range(3):  # handlers run between instructions
+        os.getpid()
+
+def watch(frame, event, _):
+    if event == "call" and f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" == function:
+        sys.setprofile(None)
+        Finaliser() if manner == "swallowed" else send()
+
+sys.setprofile(watch)
+sys.exit(main())
+"""
+STARTING_A_WORKER = "multiprocessing.popen_spawn_posix._launch"
+JUST_AFTER_A_WORKER_STARTED = "multiprocessing.connection.close"
+
+
+@pytest.mark.parametrize(
+    "arguments, function, stop, manner",
+    [
+        ("in -o out", "rich.console.<module>", signal.SIGINT, "raised"),
+        ("in -o out", "rich.console.<module>", signal.SIGTERM, "swallowed"),
+        ("in -o out", "argparse.parse_intermixed_args", signal.SIGTERM, "raised"),
+        ("in -o out", "argparse.parse_intermixed_args", signal.SIGINT, "swallowed"),
+        ("in -o out", STARTING_A_WORKER, signal.SIGINT, "raised"),
+        ("in -o out", JUST_AFTER_A_WORKER_STARTED, signal.SIGINT, "raised"),
+        ("doctor --backend cpu", "rich.console.<module>", signal.SIGINT, "raised"),
+        ("doctor --backend cpu", "argparse.parse_args", signal.SIGINT, "swallowed"),
+        ("doctor --backend cpu", JUST_AFTER_A_WORKER_STARTED, signal.SIGINT, "raised"),
+        ("bench --backend cpu", "argparse.parse_intermixed_args", signal.SIGINT, "raised"),
+        ("bench --backend cpu", JUST_AFTER_A_WORKER_STARTED, signal.SIGTERM, "raised"),
+    ],
+)
+def test_an_interrupt_at_the_start_stops_everything_quietly(tmp_path, arguments, function, stop, manner):
+    photos(tmp_path / "in", 4)
+    (tmp_path / "temporary").mkdir()
+    done = subprocess.run(  # the workers share its stderr, so this ends only when they have all left
+        [sys.executable, "-c", INTERRUPTING, function, str(stop.value), manner, *arguments.split()],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(tmp_path / "temporary")},
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+        timeout=60,
+    )
+    assert (done.returncode, done.stderr) == (130, "Interrupted. Run the same command again to finish.\n")
+    assert sorted(os.listdir(tmp_path)) == ["in", "temporary"] and not os.listdir(tmp_path / "temporary")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "terminate"])

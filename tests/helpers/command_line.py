@@ -9,9 +9,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
+import taichi_canny as tc
 from taichi_canny.cli import main
 
 # The package may be only on PYTHONPATH, with no script installed.
@@ -35,6 +37,17 @@ def call(*arguments):
         return main([str(argument) for argument in arguments])
     except SystemExit as stop:
         return stop.code
+
+
+def on_first_canny(monkeypatch, action):
+    """Do `action` in the middle of the next run of `call`, which must be of one file."""
+
+    def interposed(*arguments, real=tc.canny, **options):
+        monkeypatch.setattr(tc, "canny", real)
+        action()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(tc, "canny", interposed)
 
 
 def wait_until(condition, process):
@@ -67,6 +80,26 @@ def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
     return path
+
+
+def clip(path, frames, codec="ffv1", pixel_format="bgr0", container=None):
+    av = pytest.importorskip("av")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", container) as video:
+        stream = video.add_stream(codec, 25)
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = pixel_format
+        for pixels in frames:
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        video.mux(stream.encode())
+    return path
+
+
+def fill(folder, *names):
+    """A different picture under each name, all stored without loss."""
+    for seed, name in enumerate(names):
+        save(folder / name, scene(seed), format="PNG")
+    return folder
 
 
 def decode(path, flags=cv2.IMREAD_UNCHANGED):

@@ -3,11 +3,13 @@
 import argparse
 import math
 import os
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
+from taichi_canny.cli.convert.discovery import identity
 from taichi_canny.cli.convert.jobs import Destination
-from taichi_canny.cli.convert.settings import Settings, sha256
+from taichi_canny.cli.convert.settings import Settings
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.extras import video_support
 from taichi_canny.cli.files import formats
@@ -30,6 +32,7 @@ class Arguments:
     inputs: list[Path]
     destination: Destination
     settings: Settings
+    mask: Path | None
     backend: str | None
     workers: int | None
     ray: str | None
@@ -43,9 +46,13 @@ def parse(argv: list[str]) -> Arguments:
         destination, settings = _destination(given), _settings(given)
         if given.report and given.report.suffix.lower() != ".json":
             raise ValueError("--report must name a .json file")
+        if given.mask:
+            _check_mask(given.mask)
     except (ValueError, FileError, OSError, argparse.ArgumentTypeError) as error:
         parser.error(str(error))
-    return Arguments(given.inputs, destination, settings, given.backend, given.workers, given.ray, given.report)
+    return Arguments(
+        given.inputs, destination, settings, given.mask, given.backend, given.workers, given.ray, given.report
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -89,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--points", type=_absolute, metavar="FILE.csv", help="also write sub-pixel points; a folder for many inputs")
     add("--frames", action="store_true", help="write a video as numbered PNGs")
     add("--codec", metavar="NAME", help="a video encoder such as libx264, at its usual lossy quality")
-    add("--overwrite", action="store_true", help="replace files in OUTPUT that this command did not write")
+    add("--overwrite", action="store_true", help="replace files that this command did not write, but never an input")
     add("--report", type=_absolute, metavar="FILE.json", help="write counts, failures and timings")
 
     add = parser.add_argument_group("where it runs").add_argument
@@ -112,7 +119,7 @@ def _destination(given: argparse.Namespace) -> Destination:
         raise ValueError("--frames needs a folder as OUTPUT")
     if not is_file and output.exists() and not output.is_dir():
         raise ValueError(f"OUTPUT {given.output} is not a folder, a .png file or a video")
-    if output.is_dir() and all(path.is_dir() and path.samefile(output) for path in given.inputs):
+    if output.is_dir() and all(identity(path) == identity(output) for path in given.inputs):
         raise ValueError(f"OUTPUT is the input folder itself; use one inside it, such as {output / 'edges'}")
     if has_many_inputs and given.points and given.points.suffix.lower() == ".csv":
         raise ValueError("several inputs get a CSV file each, so --points needs a folder, which may be OUTPUT")
@@ -136,8 +143,6 @@ def _settings(given: argparse.Namespace) -> Settings:
         value_range=given.value_range and tuple(given.value_range),
         resize=given.resize,
         blur=given.blur,
-        mask=given.mask,
-        mask_sha256=given.mask and _hash_mask(given.mask),
         preview=given.preview,
         codec=given.codec,
     )
@@ -148,10 +153,10 @@ def _check_codec(name: str) -> None:
         raise ValueError(f"--codec {name} is not a video encoder; try libx264, libx265 or libvpx-vp9")
 
 
-def _hash_mask(path: Path) -> str:
+def _check_mask(path: Path) -> None:
     try:
-        with path.open("rb") as file:
-            return sha256(file)
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise ValueError(f"--mask {path}: is not a regular file")
     except OSError as error:
         raise ValueError(f"--mask {path}: {cause_of(error)}") from error
 

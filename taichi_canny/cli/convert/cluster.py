@@ -3,6 +3,7 @@
 import logging
 import math
 import pickle
+import signal
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -25,8 +26,7 @@ _RETRIES = 5  # without a limit, a file that crashes its decoder would hold up t
 class _Converter:
     """One actor, with one runtime. It reads and writes the files itself, so no pixels pass through Ray."""
 
-    def __init__(self, settings: Settings, backend: str | None, finds_points: bool) -> None:
-        detector = Detector(settings, backend, finds_points)
+    def __init__(self, settings: Settings, detector: Detector) -> None:
         detector.start()
         self._convert = partial(convert, settings=settings, detect=detector)
 
@@ -38,40 +38,36 @@ class _Converter:
 
 
 def convert_on_cluster(
-    address: str, jobs: list[Job], settings: Settings, backend: str | None, actors: int | None
+    address: str, jobs: list[Job], settings: Settings, detector: Detector, actors: int | None
 ) -> Iterator[Outcome]:
+    on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError) as error:
         raise RunError(f"cannot join the Ray cluster at {address}: {error}") from error
-    unfinished = {job.source: job for job in jobs}
+    signal.signal(signal.SIGTERM, on_terminate)  # Ray has put its own handler there
     try:
         ray.data.DataContext.get_current().enable_progress_bars = False
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        for row in _outcomes(jobs, settings, backend, actors).iter_rows():
-            for outcome in pickle.loads(row["outcomes"]):
-                unfinished.pop(outcome.source, None)
-                yield outcome
+        for row in _outcomes(jobs, settings, detector, actors).iter_rows():
+            yield from pickle.loads(row["outcomes"])
     except ray.exceptions.RayError as error:
         raise RunError(f"Ray gave up: {error}") from error
     finally:
         ray.shutdown()
-        # That kills the actors where they stand.
-        for job in unfinished.values():
-            job.clear_partials()
 
 
-def _outcomes(jobs: list[Job], settings: Settings, backend: str | None, actors: int | None) -> "ray.data.Dataset":
+def _outcomes(jobs: list[Job], settings: Settings, detector: Detector, actors: int | None) -> "ray.data.Dataset":
     resources = ray.cluster_resources()
     cores = max(1, int(resources.get("CPU", 0)))
-    gpus = 0 if backend == "cpu" else int(resources.get("GPU", 0))
+    gpus = 0 if detector.backend == "cpu" else int(resources.get("GPU", 0))
     actors = min(actors or gpus * _ACTORS_PER_GPU or cores, cores, len(jobs))
     # Several tasks for each actor, so that they all finish at about the same time.
     size = min(_JOBS_PER_TASK, math.ceil(len(jobs) / (4 * actors)))
     tasks = [{"jobs": pickle.dumps(jobs[start : start + size])} for start in range(0, len(jobs), size)]
     return ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
         _Converter,
-        fn_constructor_args=(settings, backend, jobs[0].points is not None),
+        fn_constructor_args=(settings, detector),
         batch_size=1,
         # The minimum lets the run go on when a node is lost.
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=actors, initial_size=actors),

@@ -1,6 +1,7 @@
 """Convert one file: skip what is up to date, decode the rest, have its edges found, and write them."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,18 +13,21 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from taichi_canny.cli import interrupts
+from taichi_canny.cli.convert import records
 from taichi_canny.cli.convert.detection import Detect, Detection
-from taichi_canny.cli.convert.discovery import is_video
 from taichi_canny.cli.convert.jobs import Job
-from taichi_canny.cli.convert.settings import RECORD_PREFIX, Settings
+from taichi_canny.cli.convert.settings import Settings
+from taichi_canny.cli.convert.snapshot import Snapshot, snapshot_of
 from taichi_canny.cli.errors import FileError, RunError, cause_of
 from taichi_canny.cli.extras import video_support
 from taichi_canny.cli.files import png, points
-from taichi_canny.cli.files.outputs import atomically, clear_partial, refuse_if_present
+from taichi_canny.cli.files.outputs import atomically, check_replaceable, when_free
 from taichi_canny.cli.files.pictures import Batch, PictureFile
 
 _BATCH_BYTES = 16 << 20
 _BATCH_FRAMES = 16
+_VIDEO_SIGNATURE = re.compile(rb"....ftyp(isom|mp4|M4V|qt  |avc1|3gp)|\x1a\x45\xdf\xa3|RIFF....AVI ", re.DOTALL)
 
 # A picture, with whatever says where its edges go: a PNG's path, or a video frame's timing.
 Labelled = tuple[Any, Batch]
@@ -36,6 +40,8 @@ class Outcome:
     ends_run: bool = False
     written: int = 0  # pictures; none if all were up to date
     blank: int = 0  # of those, the ones with no edge
+    replaced: int = 0  # files
+    removed: int = 0  # earlier outputs, of pages that the input no longer has
     sequence: Path | None = None  # the folder of numbered PNGs, if there is one
     seconds: dict[str, float] = field(default_factory=lambda: {"read": 0.0, "wait": 0.0, "write": 0.0})
 
@@ -45,10 +51,8 @@ def convert(job: Job, settings: Settings, detect: Detect) -> Outcome:
     outcome = Outcome(job.source)
     started = time.perf_counter()
     try:
-        with job.source.open("rb") as source:
-            if not source.peek(1):
-                raise FileError("is empty")
-            _Conversion(job, settings, detect, settings.record(source), outcome).run(source)
+        with snapshot_of(job.source) as source:
+            _Conversion(job, source, settings, detect, records.record_of(source.sha256, settings), outcome).run()
     except OSError as error:
         outcome.failure = f"cannot be read: {cause_of(error)}"
     except Exception as error:
@@ -60,23 +64,23 @@ def convert(job: Job, settings: Settings, detect: Detect) -> Outcome:
 @dataclass
 class _Conversion:
     job: Job
+    source: Snapshot
     settings: Settings
     detect: Detect
     record: str
     outcome: Outcome
     points_file: BinaryIO | None = None
 
-    def run(self, source: BinaryIO) -> None:
+    def run(self) -> None:
         with ExitStack() as stack:
             if path := self.job.points:
-                if not (self.job.overwrite or points.is_points_file(path)):
-                    refuse_if_present(path)
-                self.points_file = stack.enter_context(atomically(path))
+                check_replaceable(path, points.is_points_file, self.job.overwrite)
+                self.points_file = stack.enter_context(self._output(path, points.is_points_file))
                 self.points_file.write(points.HEADER)
-            if is_video(self.job.source):
-                self._from_video(stack.enter_context(video_support().VideoFile(source)))
+            if self.job.is_video:
+                self._from_video(stack.enter_context(video_support().VideoFile(self.source.file)))
             else:
-                self._from_picture(PictureFile(source))
+                self._from_picture(_open_picture(self.source.file))
 
     def _from_picture(self, picture: PictureFile) -> None:
         job = self.job
@@ -88,16 +92,16 @@ class _Conversion:
         else:
             self._write_sequence(readers)
             if not job.is_named:
-                _remove_if_ours(job.target)
+                self._remove_if_ours(job.target)
 
     def _from_video(self, video: Any) -> None:
         target = self.job.target
         read = partial(video.read, value_range=self.settings.value_range)
         if not self.job.writes_video:
             self._write_sequence(partial(read, frame) for frame in video.frames())
-        elif self._is_due(target, video_support().read_record(target), video_support().is_whole):
+        elif self._is_due(target):
             with (
-                atomically(target) as file,
+                self._output(target, records.is_ours) as file,
                 video_support().VideoWriter(
                     file, target.suffix.lower(), self.settings.codec, video, self.record
                 ) as writer,
@@ -117,24 +121,33 @@ class _Conversion:
             nonlocal count
             for target, read in pages:
                 count += 1
-                if self._is_due(target, png.read_record(target), png.is_whole):
+                if self._is_due(target):
                     yield target, read()
 
         def write(target: Path, pixels: np.ndarray) -> None:
             encoded = png.encode(pixels, self.record)
-            with atomically(target) as file:
+            with self._output(target, records.is_ours) as file:
                 file.write(encoded)
 
         self._write(due(), write)
         return count
 
-    def _is_due(self, target: Path, found_record: str, is_whole: Callable[[Path], bool]) -> bool:
-        clear_partial(target)
-        may_replace = self.job.overwrite or (self.job.is_named and target == self.job.target)
-        if not (may_replace or found_record.startswith(RECORD_PREFIX)):
-            refuse_if_present(target)
+    def _is_due(self, target: Path) -> bool:
         # A CSV file has no room for a record, so points are always found afresh.
-        return found_record != self.record or not is_whole(target) or self.points_file is not None
+        if self.points_file is None and records.is_up_to_date(target, self.record):
+            return False
+        check_replaceable(target, records.is_ours, self.job.overwrite)
+        return True
+
+    @contextmanager
+    def _output(self, target: Path, is_ours: Callable[[Path], bool]) -> Iterator[BinaryIO]:
+        with atomically(target) as file:
+            yield file
+            interrupts.raise_if_interrupted()
+            self.source.check_unchanged()
+            # Asked again, as a video can take hours.
+            replaces = check_replaceable(target, is_ours, self.job.overwrite)
+        self.outcome.replaced += replaces
 
     def _write(self, pictures: Iterable[Labelled], write: Callable[[Any, np.ndarray], None]) -> None:
         for labels, batch in _batches(pictures):
@@ -150,13 +163,20 @@ class _Conversion:
 
     def _remove_pages_after(self, count: int) -> None:
         """Pages left from an earlier, longer version of the input would pass for part of this one."""
+        self.source.check_unchanged()
         folder = self.job.sequence
         if os.path.isdir(folder):
             for path in folder.glob("*.png"):
                 if path.stem.isdecimal() and int(path.stem) > count:
-                    _remove_if_ours(path)
+                    self._remove_if_ours(path)
             with suppress(OSError):
                 folder.rmdir()
+
+    def _remove_if_ours(self, path: Path) -> None:
+        with suppress(FileNotFoundError):  # another run was quicker
+            if records.is_ours(path):
+                when_free(path.unlink)
+                self.outcome.removed += 1
 
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:
@@ -189,6 +209,11 @@ def _render(batch: Batch, detection: Detection, settings: Settings) -> np.ndarra
     return np.concatenate([np.broadcast_to(seen, edges.shape), edges], axis=2)
 
 
-def _remove_if_ours(path: Path) -> None:
-    if png.read_record(path).startswith(RECORD_PREFIX):
-        path.unlink()
+def _open_picture(file: BinaryIO) -> PictureFile:
+    try:
+        return PictureFile(file)
+    except FileError:
+        file.seek(0)
+        if _VIDEO_SIGNATURE.match(file.read(16)):
+            raise FileError("is a video under a picture's suffix; give it a video's, such as .mp4") from None
+        raise

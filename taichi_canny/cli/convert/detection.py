@@ -9,7 +9,6 @@ import numpy as np
 import taichi_canny as tc
 from taichi_canny.cli.convert.settings import Settings
 from taichi_canny.cli.errors import FileError, RunError
-from taichi_canny.cli.files.mask import read_mask
 from taichi_canny.cli.files.pictures import Batch, check_size
 
 _LAYOUT = "BHWC"
@@ -26,17 +25,17 @@ Detect = Callable[[Batch], Detection]
 
 
 class Detector:
-    def __init__(self, settings: Settings, backend: str | None, finds_points: bool) -> None:
+    def __init__(self, settings: Settings, mask: np.ndarray | None, backend: str | None, finds_points: bool) -> None:
         self._settings = settings
-        self._backend = backend
+        self.backend = backend
         self._finds_points = finds_points
-        self._mask = read_mask(settings.mask) if settings.mask else None
+        self._mask = mask
 
     def start(self) -> str:
         """Start the device, and describe it."""
         try:
-            if self._backend:
-                tc.init(self._backend)
+            if self.backend:
+                tc.init(self.backend)
             device = tc.device()
         except (ImportError, RuntimeError, ValueError) as error:
             raise RunError(str(error)) from error

@@ -1,14 +1,21 @@
 """Find the pictures and videos among the files and folders that the user named."""
 
 import os
+import re
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from taichi_canny.cli.errors import cause_of
+from taichi_canny.cli.convert import records
+from taichi_canny.cli.errors import FileError, RunError, cause_of
 from taichi_canny.cli.files import formats, pictures
+from taichi_canny.cli.files.outputs import read_start
 
-Identity = tuple[int, int]
+Identity = tuple[int, int] | str
+
+_WINDOWS_JUNCTION = 0xA0000003
+_LARGEST_JPEG_FRAME = 16 << 20
 
 
 def identity(path: Path) -> Identity | None:
@@ -17,72 +24,150 @@ def identity(path: Path) -> Identity | None:
         status = path.stat()
     except OSError:
         return None
-    return status.st_dev, status.st_ino
+    # WebDAV and some other network drives number every file 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.normcase(os.path.realpath(path))
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in formats.VIDEO_SUFFIXES
+def refuse_if_input(output: Path, inputs: Iterable[Path]) -> None:
+    if (this := identity(output)) and this in map(identity, inputs):
+        raise RunError(f"{output} is one of the inputs, which are never overwritten")
 
 
 @dataclass
 class Inputs:
-    root: Path  # the deepest folder that holds all that was named: OUTPUT mirrors it
-    files: list[Path] = field(default_factory=list)
+    root: PurePath | None  # the deepest folder that holds all that was named: OUTPUT mirrors it
+    files: dict[Path, bool] = field(default_factory=dict)  # whether each is a video
     skipped: int = 0
     failures: dict[Path, str] = field(default_factory=dict)
     read_only: set[Identity | None] = field(default_factory=set)  # input files, and the folders searched for them
 
+    def mirrored(self, source: PurePath) -> Path:
+        """The place of `source` under OUTPUT. Drives have no folder in common, so each becomes a folder there."""
+        if self.root:
+            return Path(source.relative_to(self.root))
+        return Path(*re.findall(r"[^\\/:?]+", source.drive), source.relative_to(source.anchor))
+
+
+def common_folder(folders: Iterable[PurePath]) -> PurePath | None:
+    first, *others = set(folders)
+    return next((top for top in (first, *first.parents) if all(path.is_relative_to(top) for path in others)), None)
+
 
 def find_inputs(named: Iterable[Path], output: Path, mask: Path | None) -> Inputs:
-    """Search `named`, which are absolute, but never `output`. A mask found on the way is not an input."""
+    """Search `named`, which are absolute. Neither earlier results in `output` nor a mask on the way are inputs."""
     paths = list(dict.fromkeys(named))
-    root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
-    search = _Search(Inputs(root), identity(output), identity(mask) if mask else None)
-    for path in paths:
-        search.visit(path)
-    found = search.found
-    found.files = list(dict.fromkeys(found.files))
-    found.read_only = (found.read_only | {search.mask}) - {None}
+    root = common_folder(path if os.path.isdir(path) else path.parent for path in paths)
+    mask_identity = identity(mask) if mask else None
+    search = _Search(Inputs(root), output, mask_identity)
+    found = search.run(paths)
+    if search.met_output:
+        _refuse_if_it_holds_inputs(output, mask_identity)
+    found.read_only = (found.read_only | {mask_identity}) - {None}
     return found
 
 
-@dataclass
-class _Search:
-    found: Inputs
-    output: Identity | None
-    mask: Identity | None
-
-    def visit(self, path: Path, parents: tuple[Identity | None, ...] = ()) -> None:
-        """`parents` are the folders on the way here; there are none if the user named `path` itself."""
-        this = identity(path)
+def _refuse_if_it_holds_inputs(output: Path, mask: Identity | None) -> None:
+    """For an OUTPUT among the inputs. Its pictures would be passed over, or even replaced."""
+    held = _Search(Inputs(output), None, mask).run([output])
+    for path in (*held.files, *filter(os.path.isfile, held.failures)):
         try:
-            if path.is_dir():
-                # A link back to a parent would never end.
-                if this not in (self.output, *parents):
-                    self._visit_folder(path, (*parents, this))
-            elif not parents or this is None or this != self.mask:
-                self.found.read_only.add(this)
-                self._visit_file(path, is_named=not parents)
-        except OSError as error:
-            self.found.failures[path] = f"cannot be read: {cause_of(error)}"
+            is_input = path.stat().st_size and not records.is_ours(path)
+        except (FileError, OSError):
+            is_input = os.path.exists(path)
+        if is_input:
+            raise RunError(
+                f"OUTPUT is among the inputs and holds {path}, which taichi-canny did not write. Inputs are never "
+                "overwritten or left out: choose a new folder as OUTPUT, or move such files out of this one"
+            )
+
+
+class _Search:
+    """A walk that follows links to folders, and yet ends.
+
+    Only a folder with such links below it can lead into a loop, or multiply the paths to a file, so it is searched
+    once. Links are followed last, so that this happens under the folder's own name if it has one.
+    """
+
+    def __init__(self, found: Inputs, output: Path | None, mask: Identity | None) -> None:
+        self._found, self._output, self._mask = found, output, mask
+        self._waiting: deque[tuple[Path, tuple[Identity | None, ...]]] = deque()  # each with the folders above it
+        self._above_links: set[Identity | None] = set()
+        self._listed: set[Path] = set()
+        self.met_output = False
+
+    def run(self, named: list[Path]) -> Inputs:
+        self._waiting.extend((path, ()) for path in named)
+        while self._waiting:
+            path, parents = self._waiting.popleft()
+            try:
+                if path.is_dir():
+                    self._visit_folder(path, parents)
+                else:
+                    self._visit_file(path, is_named=not parents)
+            except OSError as error:
+                self._found.failures[path] = f"cannot be read: {cause_of(error)}"
+        return self._found
 
     def _visit_folder(self, folder: Path, parents: tuple[Identity | None, ...]) -> None:
-        self.found.read_only.add(parents[-1])
-        for name in sorted(os.listdir(folder)):
+        this = identity(folder)
+        if self._output and this == identity(self._output):  # asked each time, as another run may have just made it
+            self.met_output = True
+        elif parents and (this in self._above_links or this in parents):
+            self._above_links.update(parents)
+            self._found.skipped += folder not in self._listed
+        elif folder not in self._listed:
+            self._listed.add(folder)
+            self._found.read_only.add(this)
+            self._queue_entries(folder, (*parents, this))
+
+    def _queue_entries(self, folder: Path, parents: tuple[Identity | None, ...]) -> None:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        at_once = []
+        for entry in entries:
             # Hidden entries only look like pictures: macOS's ._photo.jpg, thumbnail caches, Git's objects.
-            if name.startswith("."):
-                self.found.skipped += 1
+            if entry.name.startswith("."):
+                self._found.skipped += 1
+            elif _is_link_to_folder(entry):
+                self._above_links.update(parents)
+                self._waiting.append((folder / entry.name, parents))
             else:
-                self.visit(folder / name, parents)
+                at_once.append((folder / entry.name, parents))
+        self._waiting.extendleft(reversed(at_once))
 
     def _visit_file(self, path: Path, is_named: bool) -> None:
-        suffix = path.suffix.lower()
-        claims_to_be_media = suffix in formats.PICTURE_SUFFIXES or is_video(path)
-        if is_named or claims_to_be_media:
+        found, this, suffix = self._found, identity(path), path.suffix.lower()
+        if not is_named and this is not None and this == self._mask:
+            return
+        found.read_only.add(this)
+        if is_named or suffix in formats.PICTURE_SUFFIXES or suffix in formats.VIDEO_SUFFIXES:
             path.stat()  # raises for a mistyped name or a broken link
-        if suffix in formats.UNSUPPORTED_SUFFIXES:
-            self.found.failures[path] = f"{suffix} pictures are not supported; export it as PNG, TIFF or JPEG"
-        elif path.is_file() and (claims_to_be_media or pictures.has_picture_signature(path)):
-            self.found.files.append(path)
+        is_regular = path.is_file()
+        # A picture's suffix is trusted here, which spares opening each file. Its reader goes by the content.
+        if is_regular and (suffix in formats.PICTURE_SUFFIXES or _is_picture_by_content(path)):
+            found.files[path] = False
+        elif is_regular and suffix in formats.VIDEO_SUFFIXES:
+            found.files[path] = True
+        elif suffix in formats.UNSUPPORTED_SUFFIXES:
+            found.failures[path] = f"{suffix} pictures are not supported; export it as PNG, TIFF or JPEG"
         else:
-            self.found.skipped += 1
+            found.skipped += 1
+
+
+def _is_link_to_folder(entry: os.DirEntry[str]) -> bool:
+    if entry.is_symlink():
+        return os.path.isdir(entry)
+    return os.name == "nt" and getattr(entry.stat(follow_symlinks=False), "st_reparse_tag", 0) == _WINDOWS_JUNCTION
+
+
+def _is_picture_by_content(path: Path) -> bool:
+    """A picture's signature overrules the suffix, except where files that deserve the suffix begin with one."""
+    if not pictures.has_picture_signature(path):
+        return False
+    suffix = path.suffix.lower()
+    if suffix in formats.UNSUPPORTED_SUFFIXES:  # most camera raw files are TIFFs whose first page is a thumbnail
+        return not read_start(path).startswith((b"II", b"MM"))
+    if suffix in formats.VIDEO_SUFFIXES:  # bare Motion JPEG is one JPEG after another
+        start = read_start(path, _LARGEST_JPEG_FRAME)
+        return not (start.startswith(b"\xff\xd8") and b"\xff\xd9\xff\xd8" in start)
+    return True

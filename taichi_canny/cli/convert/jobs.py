@@ -2,13 +2,14 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from taichi_canny.cli.convert.discovery import Identity, Inputs, identity, is_video
+from taichi_canny.cli.convert.discovery import Identity, Inputs, identity
 from taichi_canny.cli.errors import RunError
 from taichi_canny.cli.files import formats
-from taichi_canny.cli.files.outputs import clear_partial
 
 _OUTPUT_SUFFIXES = (".png", ".mkv", ".csv", ".pages", ".frames")
 
@@ -16,6 +17,7 @@ _OUTPUT_SUFFIXES = (".png", ".mkv", ".csv", ".pages", ".frames")
 @dataclass(frozen=True)
 class Job:
     source: Path
+    is_video: bool
     target: Path  # a video, or the PNG of a source with one page
     points: Path | None = None
     is_named: bool = False  # the user gave `target` itself, not its folder
@@ -28,15 +30,15 @@ class Job:
     @property
     def sequence(self) -> Path:
         """The folder for numbered PNGs, if the source has several pages or frames."""
-        return self.target.with_suffix(".frames" if is_video(self.source) else ".pages")
+        return self.target.with_suffix(".frames" if self.is_video else ".pages")
 
     def numbered(self, number: int) -> Path:
         return self.sequence / f"{number:06}.png"
 
-    def clear_partials(self) -> None:
-        """Tidy up after a process that was killed in the middle of this job."""
-        for path in filter(None, (self.target, self.points)):
-            clear_partial(path)
+    @property
+    def folders(self) -> list[Path]:
+        """Where it may write."""
+        return [self.target.parent, self.sequence, *([self.points.parent] if self.points else [])]
 
 
 @dataclass(frozen=True)
@@ -52,34 +54,40 @@ def plan(inputs: Inputs, destination: Destination) -> tuple[list[Job], dict[Path
     """Return the jobs, and the reason for each input that cannot have one."""
     bases, refused = _base_names(inputs)
     jobs = []
+
+    @cache
+    def input_folder_around(folder: Path) -> Path | None:
+        below_output = (folder, *folder.parents)[: len(folder.parts) - len(destination.output.parts)]
+        return next((path for path in below_output if identity(path) in inputs.read_only), None)
+
     for source, base in bases.items():
-        job = _job(source, base, destination)
-        if harm := _harm_to_inputs(job, inputs.read_only, destination.output):
+        job = _job(source, inputs.files[source], base, destination)
+        if harm := _harm_to_inputs(job, inputs.read_only, input_folder_around):
             refused[source] = harm
         else:
             jobs.append(job)
     return jobs, refused
 
 
-def _job(source: Path, base: Path, destination: Destination) -> Job:
+def _job(source: Path, is_video: bool, base: Path, destination: Destination) -> Job:
     points = destination.points
     if points and points.suffix.lower() != ".csv":
         points = points / f"{base}.csv"
     if not destination.is_file:
-        suffix = ".mkv" if is_video(source) and not destination.frames else ".png"
-        return Job(source, destination.output / f"{base}{suffix}", points, overwrite=destination.overwrite)
+        suffix = ".mkv" if is_video and not destination.frames else ".png"
+        return Job(source, is_video, destination.output / f"{base}{suffix}", points, overwrite=destination.overwrite)
 
-    job = Job(source, destination.output, points, is_named=True, overwrite=destination.overwrite)
-    if is_video(source) and not job.writes_video:
+    job = Job(source, is_video, destination.output, points, is_named=True, overwrite=destination.overwrite)
+    if is_video and not job.writes_video:
         raise RunError(f"{source.name} is a video: give OUTPUT a video's suffix, or give a folder and --frames")
-    if job.writes_video and not is_video(source):
+    if job.writes_video and not is_video:
         raise RunError(f"{source.name} is a picture: OUTPUT must be a .png file or a folder")
     return job
 
 
 def _base_names(inputs: Inputs) -> tuple[dict[Path, Path], dict[Path, str]]:
     """Each input's path under OUTPUT, less the new suffix: `a`, or `a.jpg` if `a` is contested."""
-    full = {source: source.relative_to(inputs.root) for source in inputs.files}
+    full = {source: inputs.mirrored(source) for source in inputs.files}
     folders = {
         _folded(folder) for parent in {path.parent for path in full.values()} for folder in (parent / "_").parents
     }
@@ -116,7 +124,9 @@ def _folded(path: Path) -> str:
     return str(path).casefold()
 
 
-def _harm_to_inputs(job: Job, read_only: set[Identity | None], output: Path) -> str | None:
+def _harm_to_inputs(
+    job: Job, read_only: set[Identity | None], input_folder_around: Callable[[Path], Path | None]
+) -> str | None:
     written = [job.target, *([job.points] if job.points else [])]
     if os.path.isdir(job.sequence):  # Path.is_dir raises if the name has grown too long
         written += job.sequence.glob("*.png")
@@ -124,6 +134,6 @@ def _harm_to_inputs(job: Job, read_only: set[Identity | None], output: Path) -> 
         if identity(path) in read_only:
             return f"its output {path} is one of the inputs, which are never overwritten; choose another OUTPUT"
     # Only a link, or an input folder inside OUTPUT, can lead here.
-    if not job.is_named and job.target.parent != output and identity(job.target.parent) in read_only:
-        return f"its output would land in the input folder {job.target.parent}; choose another OUTPUT"
+    if not job.is_named and (folder := input_folder_around(job.target.parent)):
+        return f"its output would land in the input folder {folder}; choose another OUTPUT"
     return None

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -12,18 +13,22 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from taichi_canny.bench.table import plain
+from taichi_canny.cli import interrupts
 from taichi_canny.cli.convert.conversion import Outcome
 from taichi_canny.cli.convert.detection import Detect, Detection
-from taichi_canny.cli.files.outputs import atomically
+from taichi_canny.cli.files.outputs import atomically, check_replaceable, read_start
 from taichi_canny.cli.files.pictures import Batch
 
 _REPORT_VERSION = 1
+# How every report begins. Someone else's JSON may be far too large to parse.
+_REPORT_START = re.compile(rb'{\s*"version": \d+,\s*"device": .*,\s*"converted": \d+,\s*"up_to_date": ')
 
 
 class Report:
     def __init__(self) -> None:
         self.device: str | None = None
         self.converted = self.up_to_date = self.skipped = self.pictures = self.blank = 0
+        self.replaced = self.removed = 0
         self.failures: dict[Path, str] = {}
         self._sequence: Path | None = None
         self._started = time.perf_counter()
@@ -63,6 +68,7 @@ class Report:
         """Time `detect`, and count its pictures, which shows progress within a long video."""
 
         def watched(batch: Batch) -> Detection:
+            interrupts.raise_if_interrupted()
             with self.timing("detect" if self._detected else "first_detect"):
                 detection = detect(batch)
             self._detected += len(batch.pixels)
@@ -80,6 +86,8 @@ class Report:
             self.up_to_date += 1
         self.pictures += outcome.written
         self.blank += outcome.blank
+        self.replaced += outcome.replaced
+        self.removed += outcome.removed
         self._sequence = outcome.sequence
         self._worker_seconds.update(outcome.seconds)
         self._progress.advance(self._task)
@@ -91,6 +99,9 @@ class Report:
     def summarise(self) -> None:
         counts = {"up to date": self.up_to_date, "skipped": self.skipped, "failed": len(self.failures)}
         parts = [f"{self.converted:,} converted", *(f"{count:,} {name}" for name, count in counts.items() if count)]
+        for fate, count in (("replaced", self.replaced), ("removed", self.removed)):
+            if count:
+                parts.append(f"{count:,} existing {'file' if count == 1 else 'files'} {fate}")
         device = f" on {self.device}" if self.device else ""
         self.say(f"{', '.join(parts)} in {time.perf_counter() - self._started:.1f} s{device}")
         if self.blank:
@@ -101,7 +112,7 @@ class Report:
         if self._sequence and self.converted + self.up_to_date == 1 and not self.failures:
             self.say(plain(f"Its pictures are in {_short(self._sequence)}"))
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, overwrite: bool) -> None:
         contents = {
             "version": _REPORT_VERSION,
             "device": self.device,
@@ -110,12 +121,19 @@ class Report:
             "skipped": self.skipped,
             "pictures_written": self.pictures,
             "pictures_without_edges": self.blank,
+            "outputs_replaced": self.replaced,
+            "outputs_removed": self.removed,
             "failures": [{"file": str(source), "cause": cause} for source, cause in sorted(self.failures.items())],
             "seconds": {"total": time.perf_counter() - self._started, **self._seconds},
             "worker_seconds": self._worker_seconds,
         }
+        check_replaceable(path, is_report, overwrite)
         with atomically(path) as file:
             file.write(json.dumps(contents, indent=2).encode() + b"\n")
+
+
+def is_report(path: Path) -> bool:
+    return bool(_REPORT_START.match(read_start(path)))
 
 
 def _short(path: Path) -> str:

@@ -7,13 +7,15 @@ crash costs one file. Each holds one batch at a time, which bounds memory.
 import multiprocessing
 import os
 import signal
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.heap import Arena
 from typing import Any
 
+from taichi_canny.cli import interrupts
 from taichi_canny.cli.convert.channel import MAILBOX_BYTES, Channel
 from taichi_canny.cli.convert.conversion import Outcome, convert
 from taichi_canny.cli.convert.detection import Detect, Detection
@@ -22,8 +24,7 @@ from taichi_canny.cli.convert.settings import Settings
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.files.pictures import Batch
 
-_SECONDS_TO_FINISH = 10
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SECONDS_TO_FINISH = 3
 
 
 @dataclass
@@ -49,18 +50,24 @@ class Pool:
     def __enter__(self) -> "Pool":
         # NumPy would start a BLAS thread per core in every worker.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        with _stop_signals_ignored():
+        try:
             for seat in range(self._size):
                 self._start_worker(seat)
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        # A worker takes a closed pipe as the sign to remove its partial file and leave.
-        for worker in self._started:
-            worker.channel.connection.close()
-        for worker in self._started:
-            worker.process.join(_SECONDS_TO_FINISH)
-            worker.process.kill()
+        with interrupts.postponed():
+            # A worker takes a closed pipe as the sign to remove its partial file and leave.
+            for worker in self._started:
+                worker.channel.connection.close()
+            deadline = time.monotonic() + _SECONDS_TO_FINISH
+            for worker in self._started:
+                worker.process.join(max(0, deadline - time.monotonic()))
+                worker.process.kill()
+                worker.process.join()
 
     def serve(self, detect: Detect) -> Iterator[Outcome]:
         """Answer the workers until every job has an outcome."""
@@ -89,18 +96,16 @@ class Pool:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         process = context.Process(target=_work, args=(theirs, self._arena, seat, job, self._settings))
-        process.start()
-        theirs.close()
         requests, replies = _mailboxes(self._arena, seat)
-        self._busy[ours] = _Worker(seat, process, Channel(ours, replies, requests), job)
-        self._started.append(self._busy[ours])
+        with interrupts.starting_workers(), theirs:
+            process.start()
+            self._busy[ours] = _Worker(seat, process, Channel(ours, replies, requests), job)
+            self._started.append(self._busy[ours])
 
     def _replace(self, dead: _Worker) -> Outcome:
         self._busy.pop(dead.channel.connection).channel.connection.close()
         dead.process.join()
-        dead.job.clear_partials()
-        with _stop_signals_ignored():
-            self._start_worker(dead.seat)
+        self._start_worker(dead.seat)
         return Outcome(
             dead.job.source,
             f"the process reading it died with status {dead.process.exitcode}; if memory ran out, pass fewer --workers",
@@ -111,6 +116,7 @@ def _answer(detect: Detect, batch: Batch) -> Detection | FileError:
     try:
         return detect(batch)
     except Exception as error:
+        interrupts.raise_if_interrupted()
         return FileError(cause_of(error))
 
 
@@ -124,19 +130,9 @@ def _mailboxes(arena: Arena, seat: int) -> tuple[memoryview, memoryview]:
     return both[:MAILBOX_BYTES], both[MAILBOX_BYTES : 2 * MAILBOX_BYTES]
 
 
-@contextmanager
-def _stop_signals_ignored() -> Iterator[None]:
-    """Workers inherit this, so that Ctrl-C reaches only the parent, even while they are still importing."""
-    previous = {number: signal.signal(number, signal.SIG_IGN) for number in _STOP_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
 def _work(connection: Connection, arena: Arena, seat: int, job: Job, settings: Settings) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows does not pass that on
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a kill of the whole group must leave it time to tidy up
+    interrupts.leave_to_parent()
     channel = Channel(connection, *_mailboxes(arena, seat))
 
     def ask(message: object) -> Any:

@@ -1,44 +1,127 @@
-"""Write files so that each is whole or absent, and never in place of someone else's."""
+"""Write files so that each is whole or absent, and never in place of someone else's.
+
+Each writer fills a hidden partial file of its own and renames it, so any number of runs may share a folder. It locks
+that file meanwhile. The system drops the lock of a process that dies, which tells a leftover from work in progress.
+"""
 
 import errno
-import hashlib
 import os
-from collections.abc import Iterator
+import re
+import secrets
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from taichi_canny.cli.errors import FileError, RunError, cause_of
 
+Result = TypeVar("Result")
 
-def _partial(target: Path) -> Path:
-    # The same for every run, so that a rerun clears what a kill left. A hash, as the name may be of full length.
-    return target.with_name(f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:24]}.partial")
+_PARTIAL_NAME = re.compile(r"\.[0-9a-f]{24}\.partial")
+_TRIES, _SECONDS_BETWEEN_TRIES = 20, 0.05
+_SECONDS_TO_TRUST_WITHOUT_LOCKS = 3600
 
+if sys.platform == "win32":
+    import msvcrt
 
-def clear_partial(target: Path) -> None:
-    with suppress(OSError):
-        _partial(target).unlink()
+    def _lock(file: BinaryIO, *, as_writer: bool) -> None:
+        msvcrt.locking(file.fileno(), msvcrt.LK_LOCK if as_writer else msvcrt.LK_NBLCK, 1)
+
+else:
+    import fcntl
+
+    def _lock(file: BinaryIO, *, as_writer: bool) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX if as_writer else fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
 @contextmanager
 def atomically(target: Path) -> Iterator[BinaryIO]:
     """A file that becomes `target` only if the block ends without an error."""
+    partial = target.with_name(f".{secrets.token_hex(12)}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        clear_partial(target)
-        with _partial(target).open("xb") as file:
+        if not target.parent.is_dir():
+            for folder in reversed(target.parents):  # `parents=True` recurses, and so has a greatest depth
+                folder.mkdir(exist_ok=True)
+        with partial.open("xb") as file:
+            with suppress(OSError):  # some network drives have no locks
+                _lock(file, as_writer=True)
             yield file
-        _partial(target).replace(target)
+        when_free(lambda: partial.replace(target))
     except OSError as error:
         # After a full disk, every other file would fail too.
         kind = RunError if error.errno in (errno.ENOSPC, errno.EDQUOT) else FileError
         raise kind(f"cannot write {target}: {cause_of(error)}") from error
     finally:
-        clear_partial(target)
+        with suppress(OSError):
+            partial.unlink()
 
 
-def refuse_if_present(target: Path) -> None:
-    """For a `target` that this command did not write. An empty one holds nothing to lose."""
-    if os.path.isfile(target) and target.stat().st_size:
-        raise FileError(f"{target} exists and was not written by taichi-canny; move it, or pass --overwrite")
+def when_free(action: Callable[[], Result]) -> Result:
+    """Windows refuses to rename a file that another process is reading, and the reverse. That soon passes."""
+    for _ in range(_TRIES if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            return action()
+        time.sleep(_SECONDS_BETWEEN_TRIES)
+    return action()
+
+
+def check_replaceable(target: Path, is_ours: Callable[[Path], bool], overwrite: bool) -> bool:
+    """Raise FileError unless `target` may be written. Return whether that would replace anything."""
+    try:
+        status = target.lstat()
+        if stat.S_ISLNK(status.st_mode) and target.exists():
+            status = target.stat()
+        is_broken_link = stat.S_ISLNK(status.st_mode)
+        # Even opening a FIFO or a device can hang.
+        if not (stat.S_ISREG(status.st_mode) or is_broken_link):
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe, socket or device"
+            raise FileError(f"cannot write {target}: it is {kind}, not a regular file")
+        if not (status.st_size or is_broken_link):
+            return False  # nothing to lose: `mktemp` makes such files, and so does a power cut
+        if overwrite or (not is_broken_link and is_ours(target)):
+            return True
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise FileError(f"cannot write {target}: {cause_of(error)}") from error
+    raise FileError(f"{target} exists and was not written by taichi-canny; move it, or pass --overwrite")
+
+
+def read_start(path: Path, size: int = 4096) -> bytes:
+    """The first bytes of a file that another run may be replacing."""
+    with when_free(lambda: path.open("rb")) as file:
+        return file.read(size)
+
+
+def remove_leftovers(folders: Iterable[Path]) -> None:
+    """Remove the partial files of writers that were killed."""
+    suspects: list[Path] = []
+    for folder in folders:
+        with suppress(OSError):
+            suspects += (folder / name for name in os.listdir(folder) if _PARTIAL_NAME.fullmatch(name))
+    # A live writer's file is unlocked too for an instant, once just made and once about to be renamed.
+    for _ in range(_TRIES):
+        if not (suspects := [path for path in suspects if _has_no_writer(path)]):
+            return
+        time.sleep(_SECONDS_BETWEEN_TRIES)
+    for path in suspects:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _has_no_writer(partial: Path) -> bool:
+    with suppress(OSError):
+        if not partial.is_file():
+            return False
+        with partial.open("rb") as file:
+            try:
+                _lock(file, as_writer=False)
+            except (BlockingIOError, PermissionError):
+                return False
+            except OSError:
+                return time.time() - partial.stat().st_mtime > _SECONDS_TO_TRUST_WITHOUT_LOCKS
+        return True
+    return False

@@ -5,6 +5,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from taichi_canny.cli.files.outputs import read_start
+
 HEADER = b"frame,x,y,normal_x,normal_y,magnitude\n"
 _ROW = "%d,%.4f,%.4f,%.6f,%.6f,%.9g\n"
 _ROWS_AT_ONCE = 65536
@@ -19,8 +21,4 @@ def write_points(file: BinaryIO, table: np.ndarray, first_frame: int) -> None:
 
 
 def is_points_file(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(len(HEADER)) == HEADER
-    except OSError:
-        return False
+    return read_start(path).startswith(HEADER)

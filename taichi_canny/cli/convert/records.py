@@ -1,0 +1,45 @@
+"""The record that each picture or video output carries: what it was made from, and that this command made it."""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from types import ModuleType
+
+from taichi_canny.cli.convert.settings import RECORD_VERSION, Settings
+from taichi_canny.cli.extras import video_support
+from taichi_canny.cli.files import formats, png
+from taichi_canny.cli.files.outputs import read_start, when_free
+
+_PREFIX = '{"taichi-canny": '  # the same in every version
+
+
+def record_of(input_sha256: str, settings: Settings) -> str:
+    """Equal records mean equal outputs. An input is known by its content, as copies keep or reset times at will."""
+    return json.dumps({"taichi-canny": RECORD_VERSION, "input_sha256": input_sha256, "settings": asdict(settings)})
+
+
+def is_ours(path: Path) -> bool:
+    return _read(path).startswith(_PREFIX)
+
+
+def is_up_to_date(path: Path, record: str) -> bool:
+    try:
+        return _read(path) == record and when_free(lambda: _format_of(path).is_whole(path))
+    except OSError:
+        return False
+
+
+def _read(path: Path) -> str:
+    suffix = path.suffix.lower()
+    if not ((suffix == ".png" or suffix in formats.VIDEO_OUTPUTS) and os.path.isfile(path)):
+        return ""
+    if record := _format_of(path).read_record(path):
+        return record
+    # Perhaps it could not be opened. Wait until it can, or raise the reason.
+    read_start(path)
+    return _format_of(path).read_record(path)
+
+
+def _format_of(path: Path) -> ModuleType:
+    return png if path.suffix.lower() == ".png" else video_support()
