@@ -83,11 +83,11 @@ def test_a_run_that_is_overtaken_by_another_still_ends_well(tmp_path, monkeypatc
     assert tree(tmp_path / "out") == tree(tmp_path / "alone")
 
 
-@pytest.mark.parametrize("seed, options", [(0, []), (1, ["--frames"])], ids=["videos", "frames"])
-def test_three_runs_at_once_killed_at_random_end_in_the_tree_of_one(tmp_path, seed, options):
+@pytest.mark.parametrize("seed, length, options", [(0, 300, []), (1, 100, ["--frames"])], ids=["videos", "frames"])
+def test_three_runs_at_once_killed_at_random_end_in_the_tree_of_one(tmp_path, seed, length, options):
     source, output, chance = photos(tmp_path / "in", 150), tmp_path / "out", random.Random(seed)
-    for index in range(3):
-        clip(source / f"set{index}" / "075-clip.mkv", [scene(index + frame) for frame in range(100)])
+    for index in range(3):  # each in the middle of a folder, and long enough for the runs to meet in it
+        clip(source / f"set{index}" / "075-clip.mkv", [scene(index + frame) for frame in range(length)])
     assert call(source, "-o", tmp_path / "alone", *options) == 0
     expected = tree(tmp_path / "alone")
 
@@ -96,7 +96,7 @@ def test_three_runs_at_once_killed_at_random_end_in_the_tree_of_one(tmp_path, se
             Path(folder, name) for folder, _, names in os.walk(output) for name in names if not name.startswith(".")
         ]
 
-    for kills in (3, 2, 0):
+    for kills in (3, 1, 0):  # the two that survive the second round race to the end
         runs = [start(source, "-o", output, "--workers", 1, *options) for _ in range(3)]
         for process in chance.sample(runs, kills):
             goal = len(visible()) + chance.randint(1, len(expected) // 6)
@@ -107,6 +107,7 @@ def test_three_runs_at_once_killed_at_random_end_in_the_tree_of_one(tmp_path, se
         for process in runs:
             _, errors = process.communicate(timeout=120)
             assert process.returncode in (0, -signal.SIGKILL), errors
+            assert str(source) not in errors  # a run names each failure at once, so a killed one does too
         assert all(path.read_bytes() == expected[path.relative_to(output).as_posix()] for path in visible())
     assert tree(output) == expected
 
