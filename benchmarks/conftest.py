@@ -19,12 +19,12 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "job" in metafunc.fixturenames:
-        jobs = [
-            pytest.param(job, id=job.case.name, marks=[pytest.mark.target] if plan.is_for_a_target(job) else [])
-            for job in plan.jobs_for(tc.device().backend)
+    if "spec" in metafunc.fixturenames:
+        specs = [
+            pytest.param(spec, id=spec.case.name, marks=[pytest.mark.target] if plan.is_for_a_target(spec) else [])
+            for spec in plan.specs_for(tc.device().backend)
         ]
-        metafunc.parametrize("job", jobs)
+        metafunc.parametrize("spec", specs)
 
 
 @pytest.fixture(scope="session")

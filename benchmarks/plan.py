@@ -6,7 +6,7 @@ from benchmarks import targets
 from taichi_canny.bench import scenes
 from taichi_canny.bench.cases import FULL_HD, HD, UHD_4K, UHD_8K, Case
 from taichi_canny.bench.contenders import PEERS, PEERS_FOR_LONG_PATHS
-from taichi_canny.bench.measuring import Job
+from taichi_canny.bench.measuring import RaceSpec
 from taichi_canny.bench.racing import THOROUGH
 
 SIZES = ((64, 64), (512, 512), HD, FULL_HD, UHD_4K, UHD_8K)
@@ -83,26 +83,26 @@ def sweep_cases(backend):
     return cases
 
 
-def jobs_for(backend, few_cores=False, sweep=True):
+def specs_for(backend, few_cores=False, sweep=True):
     """Each case once, with everything that any target or the sweep needs from it."""
     wanted = [t for t in targets.TARGETS if (t.backend, t.few_cores) == (backend, few_cores)]
-    jobs = [job for target in wanted for job in target.jobs]
+    specs = [spec for target in wanted for spec in target.specs]
     if sweep and not few_cores:
         for case in sweep_cases(backend):
-            jobs.append(Job(case, PEERS_FOR_LONG_PATHS if case.scene in scenes.MOSTLY_WEAK else PEERS))
+            specs.append(RaceSpec(case, PEERS_FOR_LONG_PATHS if case.scene in scenes.MOSTLY_WEAK else PEERS))
         # Once, and small, to show what a long path costs the peers that are spared it above.
-        jobs.append(Job(Case(size=HD, scene=scenes.SNAKE)))
+        specs.append(RaceSpec(Case(size=HD, scene=scenes.SNAKE)))
     merged = {}
-    for job in jobs:
-        first = merged.setdefault(job.case, job)
-        merged[job.case] = replace(
+    for spec in specs:
+        first = merged.setdefault(spec.case, spec)
+        merged[spec.case] = replace(
             first,
-            peers=tuple(dict.fromkeys(first.peers + job.peers)),
-            baseline=first.baseline or job.baseline,
-            weigh_scratch=first.weigh_scratch or job.weigh_scratch,
+            peers=tuple(dict.fromkeys(first.peers + spec.peers)),
+            baseline=first.baseline or spec.baseline,
+            weigh_scratch=first.weigh_scratch or spec.weigh_scratch,
         )
     return list(merged.values())
 
 
-def is_for_a_target(job):
-    return job.effort == THOROUGH
+def is_for_a_target(spec):
+    return spec.effort == THOROUGH

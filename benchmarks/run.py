@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import plan, targets
 from benchmarks.startup import COLD, measure_startup
 from taichi_canny.bench import machine
-from taichi_canny.bench.schedule import Lane, crews_for
+from taichi_canny.bench.schedule import BackendSchedule, worker_groups_for
 from taichi_canny.bench.table import microseconds, times
 from taichi_canny.runtime.session import BACKENDS
 
@@ -23,9 +23,9 @@ def main(argv=None):
     given = _parse(argv)
     start = time.monotonic()
     report = machine.empty_report()
-    with crews_for(_lanes(given), report, _SECONDS_FOR_ONE_CALL) as crews:
+    with worker_groups_for(_schedules(given), report, _SECONDS_FOR_ONE_CALL) as groups:
         print(f"Compiled in {time.monotonic() - start:.0f} s", flush=True)
-        steps = _steps(crews, given)
+        steps = _steps(groups, given)
         for done, step in enumerate(steps):
             if time.monotonic() - start > given.seconds:
                 print(f"Out of time: {len(steps) - done} of {len(steps)} cases were not run")
@@ -54,45 +54,45 @@ def _parse(argv):
     if not given.report.parent.is_dir():
         parser.error(f"there is no folder {given.report.parent}")
     try:
-        if not _lanes(given):
+        if not _schedules(given):
             parser.error("no case matches")
     except re.error as error:
         parser.error(f"-k is not a regular expression: {error}")
     return given
 
 
-def _lanes(given):
+def _schedules(given):
     cores = machine.usable_cores()
-    lanes = []
+    schedules = []
     for backend in dict.fromkeys(given.backend or BACKENDS):
         for few_cores in (False, True) if cores > targets.FEW_CORES and sys.platform == "linux" else (False,):
-            jobs = [
-                j for j in plan.jobs_for(backend, few_cores, not given.targets) if re.search(given.only, j.case.name)
+            specs = [
+                j for j in plan.specs_for(backend, few_cores, not given.targets) if re.search(given.only, j.case.name)
             ]
-            if jobs or (not few_cores and _wants_startup(backend, given)):
+            if specs or (not few_cores and _wants_startup(backend, given)):
                 processes = 1 if few_cores else round(cores * _CORE_SHARES[backend])
-                lanes.append(Lane(backend, jobs, targets.FEW_CORES if few_cores else None, processes))
-    return lanes
+                schedules.append(BackendSchedule(backend, specs, targets.FEW_CORES if few_cores else None, processes))
+    return schedules
 
 
 def _wants_startup(backend, given):
     return re.search(given.only, COLD) and (backend == "cuda" or not given.targets)
 
 
-def _steps(crews, given):
+def _steps(groups, given):
     """The targets, then the sweeps side by side, so that a run cut short has some of each backend."""
     ranked = []
-    for crew in crews:
-        jobs = crew.lane.jobs
-        for index, job in enumerate(jobs):
-            ranked.append((0 if plan.is_for_a_target(job) else 1 + index / len(jobs), partial(crew.measure, job)))
-        if not crew.lane.cores and _wants_startup(crew.lane.backend, given):
-            ranked.append((0.5 if crew.lane.backend == "cuda" else 2, partial(_startup, crew)))
+    for group in groups:
+        specs = group.schedule.specs
+        for index, spec in enumerate(specs):
+            ranked.append((0 if plan.is_for_a_target(spec) else 1 + index / len(specs), partial(group.measure, spec)))
+        if not group.schedule.cores and _wants_startup(group.schedule.backend, given):
+            ranked.append((0.5 if group.schedule.backend == "cuda" else 2, partial(_startup, group)))
     return [step for _, step in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _startup(crew):
-    return crew.run_of(*measure_startup(crew.lane.backend))
+def _startup(group):
+    return group.run_of(*measure_startup(group.schedule.backend))
 
 
 def _line(run, result):

@@ -8,7 +8,7 @@ from benchmarks.empty_launch import EMPTY_LAUNCH
 from taichi_canny.bench import scenes
 from taichi_canny.bench.cases import FULL_HD, HD, UHD_4K, UHD_8K, Case
 from taichi_canny.bench.contenders import CUCIM, KORNIA, KORNIA_RS, NPP, OPENCL, OPENCV, TORCH
-from taichi_canny.bench.measuring import Job
+from taichi_canny.bench.measuring import RaceSpec
 from taichi_canny.bench.racing import THOROUGH
 from taichi_canny.bench.report import BASELINE
 
@@ -50,7 +50,7 @@ class Target:
     aim: float | None
     cases: tuple[str, ...]
     score: Callable  # of a result and its report; None if it was not measured
-    jobs: tuple[Job, ...] = ()
+    specs: tuple[RaceSpec, ...] = ()
     backend: str = "cuda"
     few_cores: bool = False
     or_near_empty_launch: bool = False
@@ -76,16 +76,16 @@ def _speed_over(*names, scale=1):
 def _against(peers, title, cases, must, aim=None, rival=None, **options):
     peers = peers if isinstance(peers, tuple) else (peers,)
     entrants = (*peers, EMPTY_LAUNCH) if options.get("or_near_empty_launch") else peers
-    jobs = tuple(Job(case, entrants, THOROUGH) for case in cases)
+    specs = tuple(RaceSpec(case, entrants, THOROUGH) for case in cases)
     score = _speed_over(*(peer.name for peer in peers))
-    return Target(title, rival or peers[0].name, must, aim, _names(cases), score, jobs, **options)
+    return Target(title, rival or peers[0].name, must, aim, _names(cases), score, specs, **options)
 
 
 def _against_frame(title, cases, at_most_times):
     """Beside our own resident 4K photo, per pixel."""
-    jobs = tuple(Job(case, (), THOROUGH, baseline=FRAME) for case in cases)
+    specs = tuple(RaceSpec(case, (), THOROUGH, baseline=FRAME) for case in cases)
     score = _speed_over(BASELINE, scale=cases[0].pixels / FRAME.pixels)
-    return Target(title, "our 4K photo", 1 / at_most_times, None, _names(cases), score, jobs)
+    return Target(title, "our 4K photo", 1 / at_most_times, None, _names(cases), score, specs)
 
 
 def _scratch_target(title, rival, case, allowed_per_pixel, baseline=None):
@@ -93,7 +93,9 @@ def _scratch_target(title, rival, case, allowed_per_pixel, baseline=None):
         allowed, used = allowed_per_pixel(result), result.ours.scratch_bytes
         return allowed * case.pixels / used if allowed and used else None
 
-    return Target(title, rival, 1, None, (case.name,), score, (Job(case, (), THOROUGH, baseline, weigh_scratch=True),))
+    return Target(
+        title, rival, 1, None, (case.name,), score, (RaceSpec(case, (), THOROUGH, baseline, weigh_scratch=True),)
+    )
 
 
 def _baseline_scratch_per_pixel(result):

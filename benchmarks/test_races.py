@@ -10,16 +10,16 @@ from taichi_canny.bench.measuring import Race
 from taichi_canny.bench.report import OUR_NAME
 
 
-def test_race(job, benchmark, record):
-    race = Race(job)
+def test_race(spec, benchmark, record):
+    race = Race(spec)
     run = race.run()
     record(run)
     (result,) = run.results
     assert result.failure is None
     assert result.ours.differing == 0, run.missing
 
-    benchmark.group, benchmark.extra_info = job.case.stage, asdict(result)
-    benchmark.pedantic(race.racers[OUR_NAME].call_and_wait, rounds=job.effort.rounds)
+    benchmark.group, benchmark.extra_info = spec.case.stage, asdict(result)
+    benchmark.pedantic(race.racers[OUR_NAME].call_and_wait, rounds=spec.effort.rounds)
     assert result.faults == {}
 
 

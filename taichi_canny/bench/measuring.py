@@ -19,7 +19,9 @@ from taichi_canny.bench.workload import Workload
 
 
 @dataclass(frozen=True)
-class Job:
+class RaceSpec:
+    """What to race, against whom, and how thoroughly."""
+
     case: Case
     peers: tuple[Contender, ...] = PEERS
     effort: Effort = QUICK
@@ -28,27 +30,27 @@ class Job:
 
 
 class Race:
-    """A job on this process's backend. A contender that fails is recorded, and the others go on."""
+    """One `RaceSpec`, run on this process's backend. A contender that fails is recorded, and the others go on."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, spec: RaceSpec) -> None:
+        self._spec = spec
         self._run = machine.empty_run()
-        self._result = Result(job.case.name, {OUR_NAME: Entry()})
+        self._result = Result(spec.case.name, {OUR_NAME: Entry()})
         self.racers: dict[str, Racer] = {}
 
     def enter_all(self) -> None:
-        job, backend = self._job, self._run.backend
+        spec, backend = self._spec, self._run.backend
         with self._recording_errors(OUR_NAME):
-            workload = Workload(job.case, job.effort.most_inputs)
+            workload = Workload(spec.case, spec.effort.most_inputs)
             self._result.inputs = workload.count
             expected = self._expected(workload)
         if self._result.failure:
             return
-        for contender in (OURS, *job.peers):
-            if contender.enters(job.case, backend):
+        for contender in (OURS, *spec.peers):
+            if contender.enters(spec.case, backend):
                 self._enter(contender.name, contender, workload, expected)
-        if job.baseline:
-            self._enter(BASELINE, OURS, Workload(job.baseline, job.effort.most_inputs), None)
+        if spec.baseline:
+            self._enter(BASELINE, OURS, Workload(spec.baseline, spec.effort.most_inputs), None)
 
     def run(self) -> Run:
         """A run that holds this one result."""
@@ -56,7 +58,7 @@ class Race:
         for name, racer in list(self.racers.items()):
             with self._recording_errors(name):
                 racer.calibrate()
-        run_rounds([partial(self._take_turn, name) for name in self.racers], self._job.effort.rounds)
+        run_rounds([partial(self._take_turn, name) for name in self.racers], self._spec.effort.rounds)
         for name, racer in self.racers.items():
             entry = self._result.entries[name]
             entry.back_to_back, entry.one_call = Spread.of(racer.back_to_back), Spread.of(racer.one_call)
@@ -83,14 +85,14 @@ class Race:
                     raise
                 self._run.missing[name] = str(error)
                 return
-            racer, entry = Racer(runner, self._job.effort), Entry()
+            racer, entry = Racer(runner, self._spec.effort), Entry()
             result = racer.warm_up()
             outputs = runner.read(result) if runner.read else None
             if outputs and expected:
                 entry.differing = checking.count_differing(workload.case.stage, outputs, expected)
             if outputs and name == OUR_NAME:
                 self._result.moved_bytes = workload.input_bytes + _output_bytes(workload.case, outputs)
-            if self._job.weigh_scratch and name in (OUR_NAME, BASELINE):
+            if self._spec.weigh_scratch and name in (OUR_NAME, BASELINE):
                 entry.scratch_bytes = _scratch_bytes(racer)
             self._result.entries[name], self.racers[name] = entry, racer
 
@@ -112,16 +114,16 @@ class Race:
             tc.synchronize()  # raises if a faulting kernel has spoilt the device for every contender
 
 
-def measure(job: Job) -> Run:
-    run = Race(job).run()
+def measure(spec: RaceSpec) -> Run:
+    run = Race(spec).run()
     tc.empty_cache()  # so that no case depends on what the last one left in the pool
     return run
 
 
-def rehearse(job: Job) -> None:
-    """Import and compile what a job needs, on small images. What fails here fails again when it is measured."""
-    baseline = job.baseline.shrunk() if job.baseline else None
-    Race(replace(job, case=job.case.shrunk(), baseline=baseline, effort=replace(QUICK, most_inputs=2))).enter_all()
+def rehearse(spec: RaceSpec) -> None:
+    """Import and compile what a race needs, on small images. What fails here fails again when it is measured."""
+    baseline = spec.baseline.shrunk() if spec.baseline else None
+    Race(replace(spec, case=spec.case.shrunk(), baseline=baseline, effort=replace(QUICK, most_inputs=2))).enter_all()
 
 
 def _in_brief(error: BaseException) -> str:

@@ -1,6 +1,6 @@
 """The `taichi-canny` command.
 
-A conversion runs `discovery` (find the files), `jobs` (name their outputs), then `conversion` for each file,
+A conversion runs `discovery` (find the files), `destinations` (name their outputs), then `conversion` for each file,
 spread over `workers` or a Ray `cluster`. Only `detection` calls the library.
 """
 

@@ -12,10 +12,10 @@ from rich.console import Console
 from taichi_canny.bench import machine, scenes, table
 from taichi_canny.bench.cases import FULL_HD, UHD_4K, Case
 from taichi_canny.bench.contenders import PEERS_FOR_LONG_PATHS
-from taichi_canny.bench.measuring import Job
+from taichi_canny.bench.measuring import RaceSpec
 from taichi_canny.bench.racing import THOROUGH
 from taichi_canny.bench.report import Report, Spread, is_report
-from taichi_canny.bench.schedule import Lane, crews_for
+from taichi_canny.bench.schedule import BackendSchedule, worker_groups_for
 from taichi_canny.cli import interrupts
 from taichi_canny.cli.convert.discovery import refuse_if_input
 from taichi_canny.cli.errors import FileError, RunError, cause_of
@@ -100,15 +100,18 @@ def _size(text: str) -> tuple[int, int]:
 
 def _race(given: argparse.Namespace, console: Console) -> int:
     pictures = dict.fromkeys(given.pictures)
-    jobs = [job for path in pictures for job in _jobs_for_picture(path)] or _built_in_jobs(given.size or _SIZES)
-    lanes = [Lane(backend, jobs) for backend in dict.fromkeys(given.backend or BACKENDS)]
+    specs = [spec for path in pictures for spec in _specs_for_picture(path)] or _built_in_specs(given.size or _SIZES)
+    schedules = [BackendSchedule(backend, specs) for backend in dict.fromkeys(given.backend or BACKENDS)]
     report = machine.empty_report()
-    with console.status("Starting the backends and compiling") as status, crews_for(lanes, report) as crews:
-        for crew in crews:
-            for number, job in enumerate(jobs, 1):
+    with (
+        console.status("Starting the backends and compiling") as status,
+        worker_groups_for(schedules, report) as groups,
+    ):
+        for group in groups:
+            for number, spec in enumerate(specs, 1):
                 interrupts.raise_if_interrupted()
-                status.update(f"Racing on {crew.lane.backend}: {number} of {len(jobs)}")
-                report.add(crew.measure(job))
+                status.update(f"Racing on {group.schedule.backend}: {number} of {len(specs)}")
+                report.add(group.measure(spec))
                 report.save(given.output, given.overwrite)
     for part in table.show_report(report):
         console.print(part)
@@ -119,7 +122,7 @@ def _race(given: argparse.Namespace, console: Console) -> int:
     return int(bool(report.failures() or (given.backend and report.unavailable)))
 
 
-def _built_in_jobs(sizes: Sequence[tuple[int, int]]) -> list[Job]:
+def _built_in_specs(sizes: Sequence[tuple[int, int]]) -> list[RaceSpec]:
     scene = scenes.PHOTO if find_spec("skimage") else scenes.TEXTURE
     largest = Case(size=max(sizes, key=lambda size: size[0] * size[1]), scene=scene)
     cases = [
@@ -127,11 +130,11 @@ def _built_in_jobs(sizes: Sequence[tuple[int, int]]) -> list[Job]:
         replace(largest, channels=3),
         replace(largest, scene=scenes.NOISE),
     ]
-    snake = Job(replace(largest, scene=scenes.SNAKE), PEERS_FOR_LONG_PATHS, THOROUGH)
-    return [*(Job(case, effort=THOROUGH) for case in dict.fromkeys(cases)), snake]
+    snake = RaceSpec(replace(largest, scene=scenes.SNAKE), PEERS_FOR_LONG_PATHS, THOROUGH)
+    return [*(RaceSpec(case, effort=THOROUGH) for case in dict.fromkeys(cases)), snake]
 
 
-def _jobs_for_picture(path: Path) -> list[Job]:
+def _specs_for_picture(path: Path) -> list[RaceSpec]:
     try:
         with path.open("rb") as file:
             picture = PictureFile(file)
@@ -141,7 +144,8 @@ def _jobs_for_picture(path: Path) -> list[Job]:
     height, width, channels = pixels.shape
     scene = scenes.from_picture(table.plain(path), pixels[..., 0] if channels == 1 else pixels)
     return [
-        Job(Case("canny", interface, (width, height), scene, channels), effort=THOROUGH) for interface in _INTERFACES
+        RaceSpec(Case("canny", interface, (width, height), scene, channels), effort=THOROUGH)
+        for interface in _INTERFACES
     ]
 
 

@@ -13,10 +13,10 @@ from taichi_canny.bench.cases import Case
 from taichi_canny.bench.checking import count_differing, expected_outputs
 from taichi_canny.bench.contenders import KORNIA, KORNIA_RS, OPENCL, OPENCV, OURS, TORCH
 from taichi_canny.bench.contenders.base import Contender, Runner
-from taichi_canny.bench.measuring import Job, measure
+from taichi_canny.bench.measuring import RaceSpec, measure
 from taichi_canny.bench.racing import Effort, Racer, paired_speedup, run_rounds
 from taichi_canny.bench.report import BASELINE, Report
-from taichi_canny.bench.schedule import Lane, crews_for
+from taichi_canny.bench.schedule import BackendSchedule, worker_groups_for
 from taichi_canny.bench.workers import Worker, WorkerError
 from taichi_canny.bench.workload import Workload
 
@@ -111,7 +111,7 @@ def test_one_contenders_fault_loses_no_other_result():
         peer("inverts", altered(np.invert)),
         OPENCV,
     )
-    run = measure(Job(SMALL, peers, BRIEF))
+    run = measure(RaceSpec(SMALL, peers, BRIEF))
     (result,) = run.results
     assert result.faults == {"panics": "Panic: no driver", "breaks": "RuntimeError: worn out"}
     assert run.missing == {"absent": "not installed"}
@@ -133,12 +133,14 @@ def test_one_wrong_byte_of_ours_fails_the_case(monkeypatch):
         return edges
 
     monkeypatch.setattr(tc, "canny", off_by_one_pixel)
-    (result,) = measure(Job(replace(SMALL, interface="numpy"), (), BRIEF)).results
+    (result,) = measure(RaceSpec(replace(SMALL, interface="numpy"), (), BRIEF)).results
     assert result.failure == "1 values differ from OpenCV's"
 
 
 def test_a_baseline_runs_in_the_same_rounds_and_scratch_is_weighed():
-    (result,) = measure(Job(SMALL, (), BRIEF, baseline=replace(SMALL, size=(960, 640)), weigh_scratch=True)).results
+    (result,) = measure(
+        RaceSpec(SMALL, (), BRIEF, baseline=replace(SMALL, size=(960, 640)), weigh_scratch=True)
+    ).results
     assert result.entries[BASELINE].speedup > 0
     assert 0 < result.ours.scratch_bytes <= result.entries[BASELINE].scratch_bytes
 
@@ -237,11 +239,11 @@ def spoil_the_device():
 def test_a_peer_that_kills_the_process_or_the_device_costs_only_its_own_result():
     fatal = [Contender(load.__name__, enters_always, load, OPENCV.prepare) for load in (crash, spoil_the_device)]
     crashing_scene = replace(SMALL, scene=scenes.Scene("crashing", crash))
-    jobs = [Job(crashing_scene, (OPENCV,), BRIEF), Job(SMALL, (*fatal, OPENCV), BRIEF)]
+    specs = [RaceSpec(crashing_scene, (OPENCV,), BRIEF), RaceSpec(SMALL, (*fatal, OPENCV), BRIEF)]
     report = Report("now", {})
-    with crews_for([Lane("cpu", jobs)], report) as (crew,):
-        for job in jobs:
-            report.add(crew.measure(job))
+    with worker_groups_for([BackendSchedule("cpu", specs)], report) as (group,):
+        for spec in specs:
+            report.add(group.measure(spec))
     (run,) = report.runs
     ours_crashed, peers_crashed = run.results
     assert "exit status 9" in ours_crashed.failure

@@ -82,18 +82,18 @@ def test_the_huge_frame_is_scored_per_pixel():
     assert standing("16384x16384, thrift per pixel", measured).ratio == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize("target", [target for target in targets.TARGETS if target.jobs], ids=lambda t: t.title)
+@pytest.mark.parametrize("target", [target for target in targets.TARGETS if target.specs], ids=lambda t: t.title)
 def test_the_short_plan_races_all_that_a_target_needs(target):
-    planned = {job.case: job for job in plan.jobs_for(target.backend, target.few_cores, sweep=False)}
-    for job in target.jobs:
-        assert set(job.peers) <= set(planned[job.case].peers)
-        assert job.baseline in (None, planned[job.case].baseline)
-        assert job.baseline or job.weigh_scratch or any(peer.enters(job.case, target.backend) for peer in job.peers)
+    planned = {spec.case: spec for spec in plan.specs_for(target.backend, target.few_cores, sweep=False)}
+    for spec in target.specs:
+        assert set(spec.peers) <= set(planned[spec.case].peers)
+        assert spec.baseline in (None, planned[spec.case].baseline)
+        assert spec.baseline or spec.weigh_scratch or any(peer.enters(spec.case, target.backend) for peer in spec.peers)
 
 
 @pytest.mark.parametrize("backend", ["cuda", "vulkan", "cpu"])
 def test_no_two_cases_share_a_name(backend):
-    names = [job.case.name for job in plan.jobs_for(backend)]
+    names = [spec.case.name for spec in plan.specs_for(backend)]
     assert len(set(names)) == len(names)
 
 

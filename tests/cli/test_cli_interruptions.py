@@ -17,7 +17,7 @@ import pytest
 from command_line import call, clip, on_first_canny, photos, save, scene, start, tree, wait_until
 from numpy.testing import assert_array_equal
 
-from taichi_canny.cli.convert.channel import Channel
+from taichi_canny.cli.convert.shared_memory_pipe import SharedMemoryPipe
 from taichi_canny.cli.files import outputs
 
 FILES = 240
@@ -218,9 +218,9 @@ def test_arrays_too_large_for_shared_memory_go_by_pipe():
     near, far = multiprocessing.Pipe()
     mailbox = memoryview(bytearray(4096))
     arrays = [np.arange(size, dtype=np.uint16) for size in (7, 100_000, 9)]
-    sender = threading.Thread(target=Channel(near, mailbox, mailbox[:0]).send, args=(arrays,))
+    sender = threading.Thread(target=SharedMemoryPipe(near, mailbox, mailbox[:0]).send, args=(arrays,))
     sender.start()
-    received = Channel(far, mailbox[:0], mailbox).receive()
+    received = SharedMemoryPipe(far, mailbox[:0], mailbox).receive()
     sender.join()
     for sent, got in zip(arrays, received, strict=True):
         assert_array_equal(got, sent, strict=True)

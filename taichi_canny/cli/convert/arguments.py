@@ -7,8 +7,8 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
+from taichi_canny.cli.convert.destinations import Destination
 from taichi_canny.cli.convert.discovery import identity
-from taichi_canny.cli.convert.jobs import Destination
 from taichi_canny.cli.convert.settings import Settings
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.extras import video_support

@@ -1,4 +1,4 @@
-"""Spread files over a Ray cluster. Ray Data schedules the jobs, and repeats those of a worker that dies."""
+"""Spread files over a Ray cluster. Ray Data schedules the files, and repeats those of a worker that dies."""
 
 import logging
 import math
@@ -13,13 +13,13 @@ import ray
 import ray.data
 
 from taichi_canny.cli.convert.conversion import Outcome, convert
+from taichi_canny.cli.convert.destinations import PlannedFile
 from taichi_canny.cli.convert.detection import Detector
-from taichi_canny.cli.convert.jobs import Job
 from taichi_canny.cli.convert.settings import Settings
 from taichi_canny.cli.errors import RunError
 
 _ACTORS_PER_GPU = 8  # decoding takes many times longer than Canny
-_JOBS_PER_TASK = 32
+_FILES_PER_TASK = 32
 _RETRIES = 5  # without a limit, a file that crashes its decoder would hold up the run for ever
 
 
@@ -31,14 +31,14 @@ class _Converter:
         self._convert = partial(convert, settings=settings, detect=detector)
 
     def __call__(self, rows: dict[str, np.ndarray]) -> dict[str, list[bytes]]:
-        jobs = [job for row in rows["jobs"] for job in pickle.loads(row)]
+        files = [planned for row in rows["files"] for planned in pickle.loads(row)]
         # Two at a time, so that the wait for shared storage overlaps with decoding.
         with ThreadPoolExecutor(2) as threads:
-            return {"outcomes": [pickle.dumps(list(threads.map(self._convert, jobs)))]}
+            return {"outcomes": [pickle.dumps(list(threads.map(self._convert, files)))]}
 
 
 def convert_on_cluster(
-    address: str, jobs: list[Job], settings: Settings, detector: Detector, actors: int | None
+    address: str, files: list[PlannedFile], settings: Settings, detector: Detector, actors: int | None
 ) -> Iterator[Outcome]:
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
@@ -49,7 +49,7 @@ def convert_on_cluster(
     try:
         ray.data.DataContext.get_current().enable_progress_bars = False
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-        for row in _outcomes(jobs, settings, detector, actors).iter_rows():
+        for row in _outcomes(files, settings, detector, actors).iter_rows():
             yield from pickle.loads(row["outcomes"])
     except ray.exceptions.RayError as error:
         raise RunError(f"Ray gave up: {error}") from error
@@ -57,14 +57,16 @@ def convert_on_cluster(
         ray.shutdown()
 
 
-def _outcomes(jobs: list[Job], settings: Settings, detector: Detector, actors: int | None) -> "ray.data.Dataset":
+def _outcomes(
+    files: list[PlannedFile], settings: Settings, detector: Detector, actors: int | None
+) -> "ray.data.Dataset":
     resources = ray.cluster_resources()
     cores = max(1, int(resources.get("CPU", 0)))
     gpus = 0 if detector.backend == "cpu" else int(resources.get("GPU", 0))
-    actors = min(actors or gpus * _ACTORS_PER_GPU or cores, cores, len(jobs))
+    actors = min(actors or gpus * _ACTORS_PER_GPU or cores, cores, len(files))
     # Several tasks for each actor, so that they all finish at about the same time.
-    size = min(_JOBS_PER_TASK, math.ceil(len(jobs) / (4 * actors)))
-    tasks = [{"jobs": pickle.dumps(jobs[start : start + size])} for start in range(0, len(jobs), size)]
+    size = min(_FILES_PER_TASK, math.ceil(len(files) / (4 * actors)))
+    tasks = [{"files": pickle.dumps(files[start : start + size])} for start in range(0, len(files), size)]
     return ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
         _Converter,
         fn_constructor_args=(settings, detector),

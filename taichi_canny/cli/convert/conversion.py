@@ -15,8 +15,8 @@ import numpy as np
 
 from taichi_canny.cli import interrupts
 from taichi_canny.cli.convert import records
+from taichi_canny.cli.convert.destinations import PlannedFile
 from taichi_canny.cli.convert.detection import Detect, Detection
-from taichi_canny.cli.convert.jobs import Job
 from taichi_canny.cli.convert.settings import Settings
 from taichi_canny.cli.convert.snapshot import Snapshot, snapshot_of
 from taichi_canny.cli.errors import FileError, RunError, cause_of
@@ -46,13 +46,13 @@ class Outcome:
     seconds: dict[str, float] = field(default_factory=lambda: {"read": 0.0, "wait": 0.0, "write": 0.0})
 
 
-def convert(job: Job, settings: Settings, detect: Detect) -> Outcome:
-    """Do one job. Whatever goes wrong is in the outcome, so that the other files can be finished."""
-    outcome = Outcome(job.source)
+def convert(planned: PlannedFile, settings: Settings, detect: Detect) -> Outcome:
+    """Convert one file. Whatever goes wrong is in the outcome, so that the other files can be finished."""
+    outcome = Outcome(planned.source)
     started = time.perf_counter()
     try:
-        with snapshot_of(job.source) as source:
-            _Conversion(job, source, settings, detect, records.record_of(source.sha256, settings), outcome).run()
+        with snapshot_of(planned.source) as source:
+            _Conversion(planned, source, settings, detect, records.record_of(source.sha256, settings), outcome).run()
     except OSError as error:
         outcome.failure = f"cannot be read: {cause_of(error)}"
     except Exception as error:
@@ -63,7 +63,7 @@ def convert(job: Job, settings: Settings, detect: Detect) -> Outcome:
 
 @dataclass
 class _Conversion:
-    job: Job
+    planned: PlannedFile
     source: Snapshot
     settings: Settings
     detect: Detect
@@ -73,31 +73,31 @@ class _Conversion:
 
     def run(self) -> None:
         with ExitStack() as stack:
-            if path := self.job.points:
-                check_replaceable(path, points.is_points_file, self.job.overwrite)
+            if path := self.planned.points:
+                check_replaceable(path, points.is_points_file, self.planned.overwrite)
                 self.points_file = stack.enter_context(self._output(path, points.is_points_file))
                 self.points_file.write(points.HEADER)
-            if self.job.is_video:
+            if self.planned.is_video:
                 self._from_video(stack.enter_context(video_support().VideoFile(self.source.file)))
             else:
                 self._from_picture(_open_picture(self.source.file))
 
     def _from_picture(self, picture: PictureFile) -> None:
-        job = self.job
+        planned = self.planned
         readers = [partial(picture.read, page, self.settings.value_range) for page in picture.pages]
         if len(readers) == 1:
-            self._write_pngs([(job.target, readers[0])])
-            if not job.is_named:
+            self._write_pngs([(planned.target, readers[0])])
+            if not planned.is_named:
                 self._remove_pages_after(0)
         else:
             self._write_sequence(readers)
-            if not job.is_named:
-                self._remove_if_ours(job.target)
+            if not planned.is_named:
+                self._remove_if_ours(planned.target)
 
     def _from_video(self, video: Any) -> None:
-        target = self.job.target
+        target = self.planned.target
         read = partial(video.read, value_range=self.settings.value_range)
-        if not self.job.writes_video:
+        if not self.planned.writes_video:
             self._write_sequence(partial(read, frame) for frame in video.frames())
         elif self._is_due(target):
             with (
@@ -109,8 +109,8 @@ class _Conversion:
                 self._write(((frame, read(frame)) for frame in video.frames()), writer.write)
 
     def _write_sequence(self, readers: Iterable[Callable[[], Batch]]) -> None:
-        self.outcome.sequence = self.job.sequence
-        count = self._write_pngs((self.job.numbered(number), read) for number, read in enumerate(readers, 1))
+        self.outcome.sequence = self.planned.sequence
+        count = self._write_pngs((self.planned.numbered(number), read) for number, read in enumerate(readers, 1))
         self._remove_pages_after(count)
 
     def _write_pngs(self, pages: Iterable[tuple[Path, Callable[[], Batch]]]) -> int:
@@ -136,7 +136,7 @@ class _Conversion:
         # A CSV file has no room for a record, so points are always found afresh.
         if self.points_file is None and records.is_up_to_date(target, self.record):
             return False
-        check_replaceable(target, records.is_ours, self.job.overwrite)
+        check_replaceable(target, records.is_ours, self.planned.overwrite)
         return True
 
     @contextmanager
@@ -146,7 +146,7 @@ class _Conversion:
             interrupts.raise_if_interrupted()
             self.source.check_unchanged()
             # Asked again, as a video can take hours.
-            replaces = check_replaceable(target, is_ours, self.job.overwrite)
+            replaces = check_replaceable(target, is_ours, self.planned.overwrite)
         self.outcome.replaced += replaces
 
     def _write(self, pictures: Iterable[Labelled], write: Callable[[Any, np.ndarray], None]) -> None:
@@ -164,7 +164,7 @@ class _Conversion:
     def _remove_pages_after(self, count: int) -> None:
         """Pages left from an earlier, longer version of the input would pass for part of this one."""
         self.source.check_unchanged()
-        folder = self.job.sequence
+        folder = self.planned.sequence
         if os.path.isdir(folder):
             for path in folder.glob("*.png"):
                 if path.stem.isdecimal() and int(path.stem) > count:

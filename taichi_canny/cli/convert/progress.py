@@ -24,7 +24,9 @@ _REPORT_VERSION = 1
 _REPORT_START = re.compile(rb'{\s*"version": \d+,\s*"device": .*,\s*"converted": \d+,\s*"up_to_date": ')
 
 
-class Report:
+class Tally:
+    """A run's counts and timings, for the progress bar, the summary and `--report`."""
+
     def __init__(self) -> None:
         self.device: str | None = None
         self.converted = self.up_to_date = self.skipped = self.pictures = self.blank = 0

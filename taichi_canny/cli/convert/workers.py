@@ -16,11 +16,11 @@ from multiprocessing.heap import Arena
 from typing import Any
 
 from taichi_canny.cli import interrupts
-from taichi_canny.cli.convert.channel import MAILBOX_BYTES, Channel
 from taichi_canny.cli.convert.conversion import Outcome, convert
+from taichi_canny.cli.convert.destinations import PlannedFile
 from taichi_canny.cli.convert.detection import Detect, Detection
-from taichi_canny.cli.convert.jobs import Job
 from taichi_canny.cli.convert.settings import Settings
+from taichi_canny.cli.convert.shared_memory_pipe import MAILBOX_BYTES, SharedMemoryPipe
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.files.pictures import Batch
 
@@ -31,23 +31,23 @@ _SECONDS_TO_FINISH = 3
 class _Worker:
     seat: int
     process: Any
-    channel: Channel
-    job: Job
+    pipe: SharedMemoryPipe
+    planned: PlannedFile
 
 
-class Pool:
-    """Workers that begin on `jobs` at once, so that they load and decode while the device starts."""
+class FileWorkers:
+    """Workers that begin on `files` at once, so that they load and decode while the device starts."""
 
-    def __init__(self, jobs: list[Job], settings: Settings, size: int) -> None:
-        self._waiting = iter(jobs)
+    def __init__(self, files: list[PlannedFile], settings: Settings, size: int) -> None:
+        self._waiting = iter(files)
         self._settings = settings
-        self._size = min(size, len(jobs))
+        self._size = min(size, len(files))
         self._busy: dict[Any, _Worker] = {}
         self._started: list[_Worker] = []
         # Unlike SharedMemory, an Arena has no name to leak after a kill, and avoids a /dev/shm that is too small.
         self._arena = Arena(self._size * 2 * MAILBOX_BYTES)
 
-    def __enter__(self) -> "Pool":
+    def __enter__(self) -> "FileWorkers":
         # NumPy would start a BLAS thread per core in every worker.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         try:
@@ -62,7 +62,7 @@ class Pool:
         with interrupts.postponed():
             # A worker takes a closed pipe as the sign to remove its partial file and leave.
             for worker in self._started:
-                worker.channel.connection.close()
+                worker.pipe.connection.close()
             deadline = time.monotonic() + _SECONDS_TO_FINISH
             for worker in self._started:
                 worker.process.join(max(0, deadline - time.monotonic()))
@@ -70,44 +70,44 @@ class Pool:
                 worker.process.join()
 
     def serve(self, detect: Detect) -> Iterator[Outcome]:
-        """Answer the workers until every job has an outcome."""
+        """Answer the workers until every file has an outcome."""
         while self._busy:
             for connection in wait(list(self._busy)):
                 worker = self._busy[connection]
                 try:
-                    message = worker.channel.receive()
+                    message = worker.pipe.receive()
                 except (EOFError, OSError):
                     yield self._replace(worker)
                     continue
                 if isinstance(message, Batch):
                     _tell(worker, _answer(detect, message))
                     continue
-                if job := next(self._waiting, None):
-                    worker.job = job
-                    _tell(worker, job)
+                if planned := next(self._waiting, None):
+                    worker.planned = planned
+                    _tell(worker, planned)
                 else:
-                    self._busy.pop(connection).channel.connection.close()
+                    self._busy.pop(connection).pipe.connection.close()
                 yield message
 
     def _start_worker(self, seat: int) -> None:
-        if (job := next(self._waiting, None)) is None:
+        if (planned := next(self._waiting, None)) is None:
             return
         # Spawned, because a child forked after Taichi has started hangs.
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(target=_work, args=(theirs, self._arena, seat, job, self._settings))
+        process = context.Process(target=_work, args=(theirs, self._arena, seat, planned, self._settings))
         requests, replies = _mailboxes(self._arena, seat)
         with interrupts.starting_workers(), theirs:
             process.start()
-            self._busy[ours] = _Worker(seat, process, Channel(ours, replies, requests), job)
+            self._busy[ours] = _Worker(seat, process, SharedMemoryPipe(ours, replies, requests), planned)
             self._started.append(self._busy[ours])
 
     def _replace(self, dead: _Worker) -> Outcome:
-        self._busy.pop(dead.channel.connection).channel.connection.close()
+        self._busy.pop(dead.pipe.connection).pipe.connection.close()
         dead.process.join()
         self._start_worker(dead.seat)
         return Outcome(
-            dead.job.source,
+            dead.planned.source,
             f"the process reading it died with status {dead.process.exitcode}; if memory ran out, pass fewer --workers",
         )
 
@@ -122,7 +122,7 @@ def _answer(detect: Detect, batch: Batch) -> Detection | FileError:
 
 def _tell(worker: _Worker, message: object) -> None:
     with suppress(OSError):  # a dead worker is noticed at the next read
-        worker.channel.send(message)
+        worker.pipe.send(message)
 
 
 def _mailboxes(arena: Arena, seat: int) -> tuple[memoryview, memoryview]:
@@ -130,15 +130,15 @@ def _mailboxes(arena: Arena, seat: int) -> tuple[memoryview, memoryview]:
     return both[:MAILBOX_BYTES], both[MAILBOX_BYTES : 2 * MAILBOX_BYTES]
 
 
-def _work(connection: Connection, arena: Arena, seat: int, job: Job, settings: Settings) -> None:
+def _work(connection: Connection, arena: Arena, seat: int, planned: PlannedFile, settings: Settings) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a kill of the whole group must leave it time to tidy up
     interrupts.leave_to_parent()
-    channel = Channel(connection, *_mailboxes(arena, seat))
+    pipe = SharedMemoryPipe(connection, *_mailboxes(arena, seat))
 
     def ask(message: object) -> Any:
         try:
-            channel.send(message)
-            reply = channel.receive()
+            pipe.send(message)
+            reply = pipe.receive()
         except (EOFError, OSError):
             raise SystemExit from None  # the parent has finished, or was killed
         if isinstance(reply, FileError):
@@ -146,4 +146,4 @@ def _work(connection: Connection, arena: Arena, seat: int, job: Job, settings: S
         return reply
 
     while True:
-        job = ask(convert(job, settings, ask))
+        planned = ask(convert(planned, settings, ask))

@@ -11,7 +11,7 @@ MAILBOX_BYTES = 72 << 20  # a 24-megapixel RGB photo; only the pages in use take
 _ALIGNMENT = 64
 
 
-class Channel:
+class SharedMemoryPipe:
     """One end of a strict dialogue: received arrays are valid only until the other end sends again."""
 
     def __init__(self, connection: Connection, outbox: memoryview, inbox: memoryview) -> None:

@@ -15,7 +15,9 @@ _OUTPUT_SUFFIXES = (".png", ".mkv", ".csv", ".pages", ".frames")
 
 
 @dataclass(frozen=True)
-class Job:
+class PlannedFile:
+    """An input, and where its results go."""
+
     source: Path
     is_video: bool
     target: Path  # a video, or the PNG of a source with one page
@@ -50,10 +52,10 @@ class Destination:
     overwrite: bool = False
 
 
-def plan(inputs: Inputs, destination: Destination) -> tuple[list[Job], dict[Path, str]]:
-    """Return the jobs, and the reason for each input that cannot have one."""
+def plan(inputs: Inputs, destination: Destination) -> tuple[list[PlannedFile], dict[Path, str]]:
+    """Return the files to convert, and the reason for each input that is refused."""
     bases, refused = _base_names(inputs)
-    jobs = []
+    files = []
 
     @cache
     def input_folder_around(folder: Path) -> Path | None:
@@ -61,28 +63,30 @@ def plan(inputs: Inputs, destination: Destination) -> tuple[list[Job], dict[Path
         return next((path for path in below_output if identity(path) in inputs.read_only), None)
 
     for source, base in bases.items():
-        job = _job(source, inputs.files[source], base, destination)
-        if harm := _harm_to_inputs(job, inputs.read_only, input_folder_around):
+        planned = _plan_file(source, inputs.files[source], base, destination)
+        if harm := _harm_to_inputs(planned, inputs.read_only, input_folder_around):
             refused[source] = harm
         else:
-            jobs.append(job)
-    return jobs, refused
+            files.append(planned)
+    return files, refused
 
 
-def _job(source: Path, is_video: bool, base: Path, destination: Destination) -> Job:
+def _plan_file(source: Path, is_video: bool, base: Path, destination: Destination) -> PlannedFile:
     points = destination.points
     if points and points.suffix.lower() != ".csv":
         points = points / f"{base}.csv"
     if not destination.is_file:
         suffix = ".mkv" if is_video and not destination.frames else ".png"
-        return Job(source, is_video, destination.output / f"{base}{suffix}", points, overwrite=destination.overwrite)
+        return PlannedFile(
+            source, is_video, destination.output / f"{base}{suffix}", points, overwrite=destination.overwrite
+        )
 
-    job = Job(source, is_video, destination.output, points, is_named=True, overwrite=destination.overwrite)
-    if is_video and not job.writes_video:
+    planned = PlannedFile(source, is_video, destination.output, points, is_named=True, overwrite=destination.overwrite)
+    if is_video and not planned.writes_video:
         raise RunError(f"{source.name} is a video: give OUTPUT a video's suffix, or give a folder and --frames")
-    if job.writes_video and not is_video:
+    if planned.writes_video and not is_video:
         raise RunError(f"{source.name} is a picture: OUTPUT must be a .png file or a folder")
-    return job
+    return planned
 
 
 def _base_names(inputs: Inputs) -> tuple[dict[Path, Path], dict[Path, str]]:
@@ -125,15 +129,15 @@ def _folded(path: Path) -> str:
 
 
 def _harm_to_inputs(
-    job: Job, read_only: set[Identity | None], input_folder_around: Callable[[Path], Path | None]
+    planned: PlannedFile, read_only: set[Identity | None], input_folder_around: Callable[[Path], Path | None]
 ) -> str | None:
-    written = [job.target, *([job.points] if job.points else [])]
-    if os.path.isdir(job.sequence):  # Path.is_dir raises if the name has grown too long
-        written += job.sequence.glob("*.png")
+    written = [planned.target, *([planned.points] if planned.points else [])]
+    if os.path.isdir(planned.sequence):  # Path.is_dir raises if the name has grown too long
+        written += planned.sequence.glob("*.png")
     for path in written:
         if identity(path) in read_only:
             return f"its output {path} is one of the inputs, which are never overwritten; choose another OUTPUT"
     # Only a link, or an input folder inside OUTPUT, can lead here.
-    if not job.is_named and (folder := input_folder_around(job.target.parent)):
+    if not planned.is_named and (folder := input_folder_around(planned.target.parent)):
         return f"its output would land in the input folder {folder}; choose another OUTPUT"
     return None
