@@ -12,17 +12,22 @@ from rich.console import Console
 from taichi_canny.bench import machine, scenes, table
 from taichi_canny.bench.cases import FULL_HD, UHD_4K, Case
 from taichi_canny.bench.contenders import PEERS_FOR_LONG_PATHS
-from taichi_canny.bench.measuring import Job
+from taichi_canny.bench.measuring import RaceSpec
 from taichi_canny.bench.racing import THOROUGH
-from taichi_canny.bench.report import Report, Spread
-from taichi_canny.bench.schedule import Lane, crews_for
+from taichi_canny.bench.report import Report, Spread, is_report
+from taichi_canny.bench.schedule import BackendSchedule, worker_groups_for
+from taichi_canny.cli import interrupts
+from taichi_canny.cli.convert.discovery import refuse_if_input
 from taichi_canny.cli.errors import FileError, RunError, cause_of
+from taichi_canny.cli.files.outputs import atomically, check_replaceable, read_start, remove_leftovers
 from taichi_canny.cli.files.pictures import MAX_PIXELS, PictureFile
 from taichi_canny.runtime.session import BACKENDS
 
 _SIZES = ((512, 512), FULL_HD, UHD_4K)
 _INTERFACES = ("image", "numpy")
 _SMALLEST_SIDE = 32  # the drawn scenes need room
+_CHART_TITLE = "taichi-canny bench"
+_LARGEST_CHART_BYTES = 16 << 20
 
 
 def main(argv: list[str]) -> int:
@@ -31,12 +36,11 @@ def main(argv: list[str]) -> int:
     if not console.is_terminal:
         console.width = 160
     try:
+        _check_outputs(given)
         return _compare(given, console) if given.compare else _race(given, console)
-    except (RunError, OSError) as error:
+    except (RunError, FileError, OSError) as error:
         Console(stderr=True, markup=False, emoji=False, soft_wrap=True).print(table.plain(f"taichi-canny: {error}"))
         return 1
-    except KeyboardInterrupt:
-        return 130
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -51,9 +55,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("-o", "--output", type=Path, metavar="FILE.json", help="the report (default: bench.json)")
     add("--chart", type=Path, metavar="FILE.svg", help="the chart (default: beside the report)")
     add("--compare", nargs="+", type=Path, metavar="FILE.json", help="set reports side by side, or show one again")
+    add("--overwrite", action="store_true", help="replace a report or chart that this command did not write")
     given = parser.parse_intermixed_args(argv)
     if given.compare and (given.pictures or given.backend or given.size or given.output):
-        parser.error("--compare reads reports and races nothing, so it goes only with --chart")
+        parser.error("--compare reads reports and races nothing, so it goes only with --chart and --overwrite")
     if given.pictures and given.size:
         parser.error("--size is for the built-in scenes; a picture is raced at its own size")
     if not given.compare:
@@ -63,7 +68,24 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             parser.error(f"{option} must name a {suffix} file")
         if path and not path.parent.is_dir():
             parser.error(f"{option}: there is no folder {table.plain(path.parent)}")
+    if given.output and not given.chart:
+        given.chart = given.output.with_suffix(".svg")
     return given
+
+
+def _check_outputs(given: argparse.Namespace) -> None:
+    """Before the race, which takes minutes."""
+    chart = given.chart if find_spec("matplotlib") else None
+    for path, is_ours in ((given.output, is_report), (chart, _is_chart)):
+        if path:
+            refuse_if_input(path, given.compare or given.pictures)
+            check_replaceable(path, is_ours, given.overwrite)
+            remove_leftovers([path.parent])
+
+
+def _is_chart(path: Path) -> bool:
+    drawing = read_start(path, _LARGEST_CHART_BYTES)
+    return b"Matplotlib" in drawing and f">{_CHART_TITLE}</text>".encode() in drawing
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -78,25 +100,29 @@ def _size(text: str) -> tuple[int, int]:
 
 def _race(given: argparse.Namespace, console: Console) -> int:
     pictures = dict.fromkeys(given.pictures)
-    jobs = [job for path in pictures for job in _jobs_for_picture(path)] or _built_in_jobs(given.size or _SIZES)
-    lanes = [Lane(backend, jobs) for backend in dict.fromkeys(given.backend or BACKENDS)]
+    specs = [spec for path in pictures for spec in _specs_for_picture(path)] or _built_in_specs(given.size or _SIZES)
+    schedules = [BackendSchedule(backend, specs) for backend in dict.fromkeys(given.backend or BACKENDS)]
     report = machine.empty_report()
-    with console.status("Starting the backends and compiling") as status, crews_for(lanes, report) as crews:
-        for crew in crews:
-            for number, job in enumerate(jobs, 1):
-                status.update(f"Racing on {crew.lane.backend}: {number} of {len(jobs)}")
-                report.add(crew.measure(job))
-                report.save(given.output)
+    with (
+        console.status("Starting the backends and compiling") as status,
+        worker_groups_for(schedules, report) as groups,
+    ):
+        for group in groups:
+            for number, spec in enumerate(specs, 1):
+                interrupts.raise_if_interrupted()
+                status.update(f"Racing on {group.schedule.backend}: {number} of {len(specs)}")
+                report.add(group.measure(spec))
+                report.save(given.output, given.overwrite)
     for part in table.show_report(report):
         console.print(part)
     if not report.runs:
         raise RunError("no backend started; `taichi-canny doctor` says what to install")
     console.print(table.plain(f"Wrote {given.output}"))
-    _draw_report(report, given.chart or given.output.with_suffix(".svg"), console)
+    _draw_report(report, given, console)
     return int(bool(report.failures() or (given.backend and report.unavailable)))
 
 
-def _built_in_jobs(sizes: Sequence[tuple[int, int]]) -> list[Job]:
+def _built_in_specs(sizes: Sequence[tuple[int, int]]) -> list[RaceSpec]:
     scene = scenes.PHOTO if find_spec("skimage") else scenes.TEXTURE
     largest = Case(size=max(sizes, key=lambda size: size[0] * size[1]), scene=scene)
     cases = [
@@ -104,11 +130,11 @@ def _built_in_jobs(sizes: Sequence[tuple[int, int]]) -> list[Job]:
         replace(largest, channels=3),
         replace(largest, scene=scenes.NOISE),
     ]
-    snake = Job(replace(largest, scene=scenes.SNAKE), PEERS_FOR_LONG_PATHS, THOROUGH)
-    return [*(Job(case, effort=THOROUGH) for case in dict.fromkeys(cases)), snake]
+    snake = RaceSpec(replace(largest, scene=scenes.SNAKE), PEERS_FOR_LONG_PATHS, THOROUGH)
+    return [*(RaceSpec(case, effort=THOROUGH) for case in dict.fromkeys(cases)), snake]
 
 
-def _jobs_for_picture(path: Path) -> list[Job]:
+def _specs_for_picture(path: Path) -> list[RaceSpec]:
     try:
         with path.open("rb") as file:
             picture = PictureFile(file)
@@ -118,7 +144,8 @@ def _jobs_for_picture(path: Path) -> list[Job]:
     height, width, channels = pixels.shape
     scene = scenes.from_picture(table.plain(path), pixels[..., 0] if channels == 1 else pixels)
     return [
-        Job(Case("canny", interface, (width, height), scene, channels), effort=THOROUGH) for interface in _INTERFACES
+        RaceSpec(Case("canny", interface, (width, height), scene, channels), effort=THOROUGH)
+        for interface in _INTERFACES
     ]
 
 
@@ -130,26 +157,29 @@ def _compare(given: argparse.Namespace, console: Console) -> int:
     if len(reports) > 1:
         console.print(table.show_comparison(reports))
         if given.chart:
-            _draw(table.our_times(reports), given.chart, console)
+            _draw(table.our_times(reports), given, console)
         return 0
     (report,) = reports.values()
     for part in table.show_report(report):
         console.print(part)
     if given.chart:
-        _draw_report(report, given.chart, console)
+        _draw_report(report, given, console)
     return 0
 
 
-def _draw_report(report: Report, path: Path, console: Console) -> None:
+def _draw_report(report: Report, given: argparse.Namespace, console: Console) -> None:
     rows = {f"{run.label}: {result.case}": result.times for run in report.runs for result in run.results}
-    _draw(rows, path, console)
+    _draw(rows, given, console)
 
 
-def _draw(rows: Mapping[str, Mapping[str, Spread]], path: Path, console: Console) -> None:
+def _draw(rows: Mapping[str, Mapping[str, Spread]], given: argparse.Namespace, console: Console) -> None:
     if not find_spec("matplotlib"):
         console.print("A chart needs matplotlib: pip install 'taichi-canny[bench]'")
         return
-    from taichi_canny.bench.chart import draw_times
+    with interrupts.postponed():
+        from taichi_canny.bench.chart import draw_times
 
-    draw_times(rows, "taichi-canny bench", path)
-    console.print(table.plain(f"Wrote {path}"))
+    check_replaceable(given.chart, _is_chart, given.overwrite)
+    with atomically(given.chart) as file:
+        draw_times(rows, _CHART_TITLE, file)
+    console.print(table.plain(f"Wrote {given.chart}"))

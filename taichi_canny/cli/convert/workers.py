@@ -7,102 +7,107 @@ crash costs one file. Each holds one batch at a time, which bounds memory.
 import multiprocessing
 import os
 import signal
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.heap import Arena
 from typing import Any
 
-from taichi_canny.cli.convert.channel import MAILBOX_BYTES, Channel
+from taichi_canny.cli import interrupts
 from taichi_canny.cli.convert.conversion import Outcome, convert
+from taichi_canny.cli.convert.destinations import PlannedFile
 from taichi_canny.cli.convert.detection import Detect, Detection
-from taichi_canny.cli.convert.jobs import Job
 from taichi_canny.cli.convert.settings import Settings
+from taichi_canny.cli.convert.shared_memory_pipe import MAILBOX_BYTES, SharedMemoryPipe
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.files.pictures import Batch
 
-_SECONDS_TO_FINISH = 10
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SECONDS_TO_FINISH = 3
 
 
 @dataclass
 class _Worker:
     seat: int
     process: Any
-    channel: Channel
-    job: Job
+    pipe: SharedMemoryPipe
+    planned: PlannedFile
 
 
-class Pool:
-    """Workers that begin on `jobs` at once, so that they load and decode while the device starts."""
+class FileWorkers:
+    """Workers that begin on `files` at once, so that they load and decode while the device starts."""
 
-    def __init__(self, jobs: list[Job], settings: Settings, size: int) -> None:
-        self._waiting = iter(jobs)
+    def __init__(self, files: list[PlannedFile], settings: Settings, size: int) -> None:
+        self._waiting = iter(files)
         self._settings = settings
-        self._size = min(size, len(jobs))
+        self._size = min(size, len(files))
         self._busy: dict[Any, _Worker] = {}
         self._started: list[_Worker] = []
         # Unlike SharedMemory, an Arena has no name to leak after a kill, and avoids a /dev/shm that is too small.
         self._arena = Arena(self._size * 2 * MAILBOX_BYTES)
 
-    def __enter__(self) -> "Pool":
+    def __enter__(self) -> "FileWorkers":
         # NumPy would start a BLAS thread per core in every worker.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        with _stop_signals_ignored():
+        try:
             for seat in range(self._size):
                 self._start_worker(seat)
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        # A worker takes a closed pipe as the sign to remove its partial file and leave.
-        for worker in self._started:
-            worker.channel.connection.close()
-        for worker in self._started:
-            worker.process.join(_SECONDS_TO_FINISH)
-            worker.process.kill()
+        with interrupts.postponed():
+            # A worker takes a closed pipe as the sign to remove its partial file and leave.
+            for worker in self._started:
+                worker.pipe.connection.close()
+            deadline = time.monotonic() + _SECONDS_TO_FINISH
+            for worker in self._started:
+                worker.process.join(max(0, deadline - time.monotonic()))
+                worker.process.kill()
+                worker.process.join()
 
     def serve(self, detect: Detect) -> Iterator[Outcome]:
-        """Answer the workers until every job has an outcome."""
+        """Answer the workers until every file has an outcome."""
         while self._busy:
             for connection in wait(list(self._busy)):
                 worker = self._busy[connection]
                 try:
-                    message = worker.channel.receive()
+                    message = worker.pipe.receive()
                 except (EOFError, OSError):
                     yield self._replace(worker)
                     continue
                 if isinstance(message, Batch):
                     _tell(worker, _answer(detect, message))
                     continue
-                if job := next(self._waiting, None):
-                    worker.job = job
-                    _tell(worker, job)
+                if planned := next(self._waiting, None):
+                    worker.planned = planned
+                    _tell(worker, planned)
                 else:
-                    self._busy.pop(connection).channel.connection.close()
+                    self._busy.pop(connection).pipe.connection.close()
                 yield message
 
     def _start_worker(self, seat: int) -> None:
-        if (job := next(self._waiting, None)) is None:
+        if (planned := next(self._waiting, None)) is None:
             return
         # Spawned, because a child forked after Taichi has started hangs.
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(target=_work, args=(theirs, self._arena, seat, job, self._settings))
-        process.start()
-        theirs.close()
+        process = context.Process(target=_work, args=(theirs, self._arena, seat, planned, self._settings))
         requests, replies = _mailboxes(self._arena, seat)
-        self._busy[ours] = _Worker(seat, process, Channel(ours, replies, requests), job)
-        self._started.append(self._busy[ours])
+        with interrupts.starting_workers(), theirs:
+            process.start()
+            self._busy[ours] = _Worker(seat, process, SharedMemoryPipe(ours, replies, requests), planned)
+            self._started.append(self._busy[ours])
 
     def _replace(self, dead: _Worker) -> Outcome:
-        self._busy.pop(dead.channel.connection).channel.connection.close()
+        self._busy.pop(dead.pipe.connection).pipe.connection.close()
         dead.process.join()
-        dead.job.clear_partials()
-        with _stop_signals_ignored():
-            self._start_worker(dead.seat)
+        self._start_worker(dead.seat)
         return Outcome(
-            dead.job.source,
+            dead.planned.source,
             f"the process reading it died with status {dead.process.exitcode}; if memory ran out, pass fewer --workers",
         )
 
@@ -111,12 +116,13 @@ def _answer(detect: Detect, batch: Batch) -> Detection | FileError:
     try:
         return detect(batch)
     except Exception as error:
+        interrupts.raise_if_interrupted()
         return FileError(cause_of(error))
 
 
 def _tell(worker: _Worker, message: object) -> None:
     with suppress(OSError):  # a dead worker is noticed at the next read
-        worker.channel.send(message)
+        worker.pipe.send(message)
 
 
 def _mailboxes(arena: Arena, seat: int) -> tuple[memoryview, memoryview]:
@@ -124,25 +130,15 @@ def _mailboxes(arena: Arena, seat: int) -> tuple[memoryview, memoryview]:
     return both[:MAILBOX_BYTES], both[MAILBOX_BYTES : 2 * MAILBOX_BYTES]
 
 
-@contextmanager
-def _stop_signals_ignored() -> Iterator[None]:
-    """Workers inherit this, so that Ctrl-C reaches only the parent, even while they are still importing."""
-    previous = {number: signal.signal(number, signal.SIG_IGN) for number in _STOP_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def _work(connection: Connection, arena: Arena, seat: int, job: Job, settings: Settings) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows does not pass that on
-    channel = Channel(connection, *_mailboxes(arena, seat))
+def _work(connection: Connection, arena: Arena, seat: int, planned: PlannedFile, settings: Settings) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a kill of the whole group must leave it time to tidy up
+    interrupts.leave_to_parent()
+    pipe = SharedMemoryPipe(connection, *_mailboxes(arena, seat))
 
     def ask(message: object) -> Any:
         try:
-            channel.send(message)
-            reply = channel.receive()
+            pipe.send(message)
+            reply = pipe.receive()
         except (EOFError, OSError):
             raise SystemExit from None  # the parent has finished, or was killed
         if isinstance(reply, FileError):
@@ -150,4 +146,4 @@ def _work(connection: Connection, arena: Arena, seat: int, job: Job, settings: S
         return reply
 
     while True:
-        job = ask(convert(job, settings, ask))
+        planned = ask(convert(planned, settings, ask))
