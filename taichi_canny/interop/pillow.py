@@ -16,9 +16,7 @@ def has_fixed_range(picture: Image.Image) -> bool:
 
 def stored_bits(picture: Image.Image) -> int:
     """Bits per sample in the file, where the mode hides them: 2, 4, 12 or 16, else 8. Ask before it is decoded."""
-    for decoder, _, _, arguments in getattr(picture, "tile", None) or ():
-        if decoder.startswith("ppm") and picture.mode == "RGB" and arguments[-1] > 255:  # the file's white
-            return 16
+    for *_, arguments in getattr(picture, "tile", None) or ():
         raw_mode = arguments[0] if isinstance(arguments, tuple) and arguments else arguments
         if found := re.match(r"(?:L|I|LA|R|RGB[AaX]?|CMYK);(2|4|12|16)", str(raw_mode)):
             return int(found[1])
@@ -30,6 +28,11 @@ def as_shown(picture: Image.Image) -> np.ndarray:
 
     EXIF rotation is not applied. The result may be read-only.
     """
+    return shown_with_alpha(picture)[0]
+
+
+def shown_with_alpha(picture: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
+    """What `as_shown` returns, and the HW alpha of the same dtype if the picture has any."""
     if not has_fixed_range(picture):
         kind = "floats" if picture.mode == "F" else "32-bit integers"
         raise ValueError(
@@ -40,26 +43,27 @@ def as_shown(picture: Image.Image) -> np.ndarray:
         return _sixteen_bit_gray(picture)
 
     mode = "L" if picture.mode in _GRAY_MODES else "RGB"
-    if picture.has_transparency_data:
-        picture = _over_white(picture, mode)
-    return np.asarray(picture if picture.mode == mode else picture.convert(mode))
+    if not picture.has_transparency_data:
+        return np.asarray(picture if picture.mode == mode else picture.convert(mode)), None
+    with_alpha = _with_eight_bit_key(picture).convert(mode + "A")
+    page, alpha = Image.new(mode, picture.size, "white"), with_alpha.getchannel("A")
+    page.paste(with_alpha.convert(mode), mask=alpha)
+    return np.asarray(page), np.asarray(alpha)
 
 
-def _sixteen_bit_gray(picture: Image.Image) -> np.ndarray:
+def _sixteen_bit_gray(picture: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
     # Pillow's own conversions would clip these values at 255.
     levels = np.asarray(picture).astype(np.uint16)
-    if "transparency" in picture.info:
-        levels[levels == picture.info["transparency"]] = 65535
-    return levels
+    if "transparency" not in picture.info:
+        return levels, None
+    alpha = (levels != picture.info["transparency"]) * np.uint16(65535)
+    return levels | ~alpha, alpha
 
 
-def _over_white(picture: Image.Image, mode: str) -> Image.Image:
+def _with_eight_bit_key(picture: Image.Image) -> Image.Image:
     if picture.format == "PNG" and picture.mode in ("L", "RGB") and (bits := stored_bits(picture)) != 8:
         # Pillow brings the samples to 8 bits, but leaves the transparent colour as it is stored.
         key = picture.info["transparency"]
         picture = picture.copy()
         picture.info["transparency"] = tuple(part >> 8 for part in key) if bits == 16 else key * 255 // (2**bits - 1)
-    with_alpha = picture.convert(mode + "A")
-    page = Image.new(mode, picture.size, "white")
-    page.paste(with_alpha.convert(mode), mask=with_alpha.getchannel("A"))
-    return page
+    return picture

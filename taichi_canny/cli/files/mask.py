@@ -5,9 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from taichi_canny.cli.errors import FileError, RunError, cause_of
-from taichi_canny.cli.files.pictures import PictureFile
-
-_MAY_BE_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF")
+from taichi_canny.cli.files.pictures import PictureFile, shown
 
 
 def read_mask(path: Path) -> np.ndarray:
@@ -17,11 +15,11 @@ def read_mask(path: Path) -> np.ndarray:
             picture = PictureFile(file)
             if len(picture.pages) > 1:
                 raise FileError(f"has {len(picture.pages)} pages, but a mask is one picture")
-            brightness = picture.read(picture.pages[0], None).pixels[0].max(axis=-1)
-            image = picture.image
-            if image.has_transparency_data and np.asarray(image.convert("RGBA"))[..., 3].min() < 255:
+            samples = picture.decode(picture.pages[0])
+            brightness = shown(samples, None).pixels[0].max(axis=-1)
+            if samples.cover() is not None:
                 raise FileError("has transparent parts, which could mean inside or outside; save it as white on black")
     except (FileError, OSError) as error:
         raise RunError(f"--mask {path}: {cause_of(error)}") from error
     # Lossy compression leaves faint ripples in the black beside an outline.
-    return brightness > (brightness.max() // 2 if image.format in _MAY_BE_LOSSY else 0)
+    return brightness > (brightness.max() // 2 if samples.is_lossy else 0)

@@ -1,32 +1,39 @@
 """Read picture files as a viewer shows them."""
 
-import warnings
+import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
-from PIL.ImageFile import ImageFile
-from PIL.TiffImagePlugin import TiffImageFile
+from PIL import Image, UnidentifiedImageError
 
 from taichi_canny.cli.errors import FileError, cause_of
-from taichi_canny.cli.files import formats, tiff
-from taichi_canny.cli.files.raw_modes import select_low_bytes
-from taichi_canny.cli.files.truncation import refuse_if_cut_short
-from taichi_canny.interop.pillow import as_shown, has_fixed_range, stored_bits
+from taichi_canny.cli.files import formats, readers
+from taichi_canny.cli.files.readers import pillow
+from taichi_canny.cli.files.samples import MAX_PIXELS, Decoder, Samples, check_size
 
-MAX_PIXELS = 500_000_000  # its RGB samples can still be indexed with 32 bits
+__all__ = ["MAX_PIXELS", "Batch", "PictureFile", "check_size", "has_picture_signature", "levels", "shown", "upright"]
 
-# Pillow's own limit would refuse large scans. Its warnings are about damaged metadata, which viewers ignore too.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", module=r"PIL\.")
+logging.getLogger("imagecodecs").disabled = True  # it warns of what viewers ignore, and raises the rest
 
-# In other formats, further frames are layers, depth maps or previews of the first.
-_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
+_HEAD_BYTES = 132  # enough for every signature
+# The module that reads each format, where Pillow alone is not enough. It is imported when such a file is met.
+_READERS = {
+    "JPEG": "jpeg",
+    "PNG": "png",
+    "TIFF": "tiff",
+    "GIF": "gif",
+    "BMP": "bmp",
+    "JPEG2000": "jpeg2000",
+    "PPM": "netpbm",
+    "PSD": "psd",
+    "TGA": "tga",
+}
 _EXIF_TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -52,138 +59,66 @@ class Batch:
         return nearest.astype(np.uint8)[self.pixels]
 
 
-def check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise FileError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
-
-
 def has_picture_signature(path: Path) -> bool:
     try:
-        Image.open(path, formats=formats.SELF_EVIDENT_FORMATS).close()
-    except (UnidentifiedImageError, PermissionError):
-        return False
-    except Exception:
-        pass  # it began as a picture; reading it will name the fault
-    return True
+        with path.open("rb") as file:
+            return _identify(file.read(_HEAD_BYTES), formats.SIGNATURES) in formats.SELF_EVIDENT_FORMATS
+    except OSError as error:
+        return not isinstance(error, PermissionError)  # reading it will name any other fault
 
 
 class PictureFile:
     """The pages of an open picture file, decoded on demand."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+        file.seek(0)
+        head = file.read(_HEAD_BYTES)
+        file.seek(0)
+        if kind := _identify(head, formats.UNSUPPORTED_SIGNATURES):
+            raise FileError(f"{kind} pictures are not supported; export it as PNG, TIFF or JPEG")
+        reader = import_module(f"{readers.__name__}.{_READERS.get(_identify(head, formats.SIGNATURES), 'pillow')}")
         with _decoding():
-            self.image = _open(file)
-            check_size(*self.image.size)
-            if self.image.format in ("GIF", "TIFF", "JPEG2000"):
-                refuse_if_cut_short(file)
-            if self.image.format == "PNG":
-                # Decoding ignores the checksums, and would turn a damaged byte into wrong pixels.
-                self.image.verify()
-                self.image = _open(file)
-            self.pages = self._find_pages()
-
-    def _find_pages(self) -> list[int]:
-        if isinstance(self.image, TiffImageFile):
-            return tiff.pages(self.image)
-        if self.image.format in _ANIMATED_FORMATS:
-            return list(range(getattr(self.image, "n_frames", 1)))
-        return [self.image.tell()]
+            self._decoders: list[Decoder] = reader.pages(file)
+        self.pages = list(range(len(self._decoders)))
 
     def read(self, page: int, value_range: tuple[float, float] | None) -> Batch:
+        return shown(self.decode(page), value_range)
+
+    def decode(self, page: int) -> Samples:
         with _decoding():
-            _turn_to(self.image, page)
-            check_size(*self.image.size)
-            is_narrowed = stored_bits(self.image) == 16 and not self.image.mode.startswith("I")
-            if is_narrowed and value_range and value_range != (0, 65535):
-                pixels, white = _windowed(self._deep_colour(page), *value_range)
-            elif isinstance(self.image, TiffImageFile):
-                pixels, white = _tiff_levels(self.image, value_range)
-            else:
-                pixels, white = levels(self.image, value_range)
-        return upright(pixels, white, self._exif_turn())
+            samples = self._decoders[page]()
+        if samples.colour.size == 0:
+            raise FileError("is corrupt (it has no pixels)")
+        return samples
 
-    def _deep_colour(self, page: int) -> np.ndarray:
-        """All 16 bits, by decoding the page once for each byte."""
-        image = self.image
-        if isinstance(image, TiffImageFile):
-            has_low_bytes = not (image.use_load_libtiff and tiff.has_separate_planes(image))
-        else:
-            has_low_bytes = image.format == "PNG" and len(self.pages) == 1
-        if not has_low_bytes or image.mode != "RGB" or image.has_transparency_data:
-            raise FileError("--value-range cannot apply to this kind of 16-bit colour; save it as an opaque RGB PNG")
-        high = np.asarray(image).astype(np.uint16)
-        _turn_to(self._second_image, page)
-        select_low_bytes(self._second_image)
-        return high << 8 | np.asarray(self._second_image)
 
-    @cached_property
-    def _second_image(self) -> ImageFile:
-        return _open(self._file)
-
-    def _exif_turn(self) -> Image.Transpose | None:
-        # Asked after decoding: Pillow turns a TIFF itself, and then drops the tag.
-        try:
-            return _EXIF_TURNS.get(self.image.getexif().get(ExifTags.Base.Orientation, 1))
-        except Exception:
-            return None  # a viewer shows a picture with broken EXIF as it is stored
+def shown(samples: Samples, value_range: tuple[float, float] | None) -> Batch:
+    return upright(*samples.levels(value_range), _EXIF_TURNS.get(samples.orientation))
 
 
 def levels(image: Image.Image, value_range: tuple[float, float] | None) -> tuple[np.ndarray, int]:
     """An image's pixels as unsigned levels from 0, and the level of white."""
-    if not has_fixed_range(image):
-        return _ranged(np.asarray(image), value_range)
-    white = 4095 if stored_bits(image) == 12 else 65535
-    pixels = as_shown(image)
-    if pixels.dtype == np.uint8:
-        return pixels, 255
-    return _windowed(pixels, *value_range) if value_range else (pixels, white)
-
-
-def _tiff_levels(image: TiffImageFile, value_range: tuple[float, float] | None) -> tuple[np.ndarray, int]:
-    if integer_type := tiff.integer_type(image):
-        return _ranged(np.asarray(image).view(integer_type), value_range)
-    pixels, white = levels(image, value_range)
-    return white - pixels if tiff.is_negative(image) else pixels, white
-
-
-def _ranged(values: np.ndarray, value_range: tuple[float, float] | None) -> tuple[np.ndarray, int]:
-    if value_range is None:
-        raise FileError("holds floats or signed or 32-bit integers; say what is black and white with --value-range")
-    return _windowed(values, *value_range)
-
-
-def _windowed(values: np.ndarray, black: float, white: float) -> tuple[np.ndarray, int]:
-    span = white - black
-    above_black = np.clip(np.nan_to_num(values.astype(np.float64), nan=black), black, white) - black
-    if values.dtype.kind != "f" and black % 1 == white % 1 == 0 and span <= 65535:
-        return above_black.astype(np.uint16), int(span)
-    return np.rint(above_black * (65535 / span)).astype(np.uint16), 65535
+    return pillow.samples_of(image).levels(value_range)
 
 
 def upright(pixels: np.ndarray, white: int, turn: Image.Transpose | None) -> Batch:
     """A batch of one HW or HWC picture."""
-    if turn is not None and pixels.ndim == 3 and pixels.dtype == np.uint16:  # Pillow has no such mode
-        pixels = np.dstack([upright(pixels[..., channel], white, turn).pixels[0] for channel in range(3)])
-    elif turn is not None:
+    pixels = np.atleast_3d(pixels)
+    if turn is not None and pixels.shape[2] == 3 and pixels.dtype == np.uint8:
         pixels = np.asarray(Image.fromarray(pixels).transpose(turn))
-    return Batch(np.atleast_3d(pixels)[None], white)
+    elif turn is not None:  # Pillow has no mode for deep colour
+        channels = map(Image.fromarray, np.moveaxis(pixels, 2, 0))
+        pixels = np.dstack([np.asarray(channel.transpose(turn)) for channel in channels])
+    return Batch(np.ascontiguousarray(pixels)[None], white)
 
 
-def _turn_to(image: ImageFile, page: int) -> None:
-    image.seek(page)
-    if isinstance(image, TiffImageFile):
-        tiff.correct_decoder(image)
-
-
-def _open(file: BinaryIO) -> ImageFile:
-    Image.init()
-    return Image.open(file, formats=[name for name in formats.PICTURE_FORMATS if name in Image.OPEN])
+def _identify(head: bytes, signatures: dict[str, bytes]) -> str:
+    return next((name for name, pattern in signatures.items() if re.match(pattern, head, re.DOTALL)), "")
 
 
 @contextmanager
 def _decoding() -> Iterator[None]:
-    """Name the cause of a decoder's failure. Pillow's readers raise a dozen types for a damaged file."""
+    """Name the cause of a decoder's failure. Decoders raise a dozen types for a damaged file."""
     try:
         yield
     except (FileError, MemoryError):
@@ -193,4 +128,7 @@ def _decoding() -> Iterator[None]:
     except UnidentifiedImageError:
         raise FileError("is not a picture in a supported format and pixel type, or its header is corrupt") from None
     except Exception as error:
-        raise FileError(f"is corrupt or truncated ({cause_of(error)})") from error
+        # Pillow has no type for a variant that it knows and cannot read.
+        is_variant = re.match(r"Unsupported |unknown PCX mode", cause_of(error))
+        fault = "is a variant of its format that is not supported" if is_variant else "is corrupt or truncated"
+        raise FileError(f"{fault} ({cause_of(error)})") from error

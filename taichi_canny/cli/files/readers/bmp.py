@@ -1,0 +1,43 @@
+"""BMP. Bit fields may lie in any order and have any width, but Pillow knows only a few layouts."""
+
+import struct
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+
+from taichi_canny.cli.files.readers import pillow
+from taichi_canny.cli.files.samples import Decoder, Samples, check_size, split_alpha
+
+_HEADER = struct.Struct("<10xIIii2xHI20x4I")
+_BIT_FIELDS, _ALPHA_BIT_FIELDS = 3, 6
+
+
+def pages(file: BinaryIO) -> list[Decoder]:
+    start, header_size, width, height, bits, compression, *masks = _HEADER.unpack(
+        file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
+    )
+    if header_size < 40 or compression not in (_BIT_FIELDS, _ALPHA_BIT_FIELDS) or bits not in (16, 32):
+        return pillow.pages(file)
+    check_size(width, abs(height))
+    if header_size < 56 and compression == _BIT_FIELDS:
+        masks[3] = 0  # such a header has no alpha mask
+    masks = masks if any(masks) else [0xFF0000, 0xFF00, 0xFF, 0xFF000000]
+    return [partial(_decode, file, start, width, height, np.dtype(f"<u{bits // 8}"), masks)]
+
+
+def _decode(file: BinaryIO, start: int, width: int, height: int, word: np.dtype, masks: list[int]) -> Samples:
+    file.seek(start)
+    row_bytes = -(-width * word.itemsize // 4) * 4
+    words = np.ndarray((abs(height), width), word, file.read(), strides=(row_bytes, word.itemsize))
+    fields = [_field(words[::-1] if height > 0 else words, mask) for mask in masks]
+    # Many programs name an alpha field and leave it at 0, so viewers ignore one that would hide everything.
+    return split_alpha(np.dstack(fields if fields[3].any() else fields[:3]), 255)
+
+
+def _field(words: np.ndarray, mask: int) -> np.ndarray:
+    """In 8 bits: the top of a wider field, or a narrower one stretched."""
+    shift = max((mask & -mask).bit_length() - 1, mask.bit_length() - 8, 0)
+    largest = mask >> shift
+    values = (words >> shift).astype(np.uint8) & largest
+    return values if largest in (0, 255) else (values.astype(np.uint16) * 255 // largest).astype(np.uint8)

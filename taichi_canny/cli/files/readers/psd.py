@@ -1,0 +1,76 @@
+"""The merged picture of a Photoshop file. Pillow takes a saved selection for alpha, or misplaces every row after it."""
+
+import os
+import struct
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+
+from taichi_canny.cli.errors import FileError
+from taichi_canny.cli.files.samples import Decoder, Samples, check_size
+
+_BITMAP, _INDEXED, _RGB, _CMYK, _LAB = 0, 2, 3, 4, 9
+_COLOUR_CHANNELS = {_RGB: 3, _CMYK: 4, _LAB: 3}  # other modes are shown by their first channel
+_SPACES = {_BITMAP: "negative", _CMYK: "CMYK", _LAB: "LAB"}
+_RAW, _PACKBITS = 0, 1
+# The start of a nameless resource: its signature, number and name. Four bytes of length follow.
+_VERSION_INFO, _TRANSPARENT_INDEX = b"8BIM\x04\x21\0\0", b"8BIM\x04\x17\0\0"
+
+
+def pages(file: BinaryIO) -> list[Decoder]:
+    return [partial(_decode, file)]
+
+
+def _decode(file: BinaryIO) -> Samples:
+    file.seek(12)
+    channels, height, width, bits, mode = struct.unpack(">HIIHH", file.read(14))
+    check_size(width, height)
+    if bits not in (1, 8, 16):
+        raise FileError(f"{bits}-bit PSD pictures are not supported; export it as PNG, TIFF or JPEG")
+    palette, resources = file.read(_length(file)), file.read(_length(file))
+    if resources.partition(_VERSION_INFO)[2][8:9] == b"\0":
+        raise FileError("holds layers but no merged picture; save it with Maximize Compatibility, or export it as PNG")
+    colours = _COLOUR_CHANNELS.get(mode, 1)
+    has_alpha = _skip_layers(file) and channels > colours
+    planes = _planes(file, colours + has_alpha, channels, height, width, bits)
+
+    white = 2**bits - 1
+    colour, alpha = np.moveaxis(planes[:colours], 0, 2), planes[colours] if has_alpha else None
+    if mode == _INDEXED:
+        if index := resources.partition(_TRANSPARENT_INDEX)[2][4:6]:
+            alpha = (planes[0] != int.from_bytes(index, "big")) * np.uint8(255)
+        return Samples(np.frombuffer(palette, np.uint8).reshape(3, 256).T[planes[0]], white, alpha)
+    if alpha is not None and mode != _LAB:
+        # Photoshop has already laid the picture over white, so it is this bright. Some other writers have not.
+        colour = np.maximum(colour, white - alpha[..., None])
+    return Samples(white - colour if mode == _CMYK else colour, white, alpha, _SPACES.get(mode, "RGB"), matte="white")
+
+
+def _length(file: BinaryIO) -> int:
+    return struct.unpack(">I", file.read(4))[0]
+
+
+def _skip_layers(file: BinaryIO) -> bool:
+    """Return whether the first extra channel is transparency: the layer count is negative, or a block says so."""
+    length = _length(file)
+    start = file.read(min(length, 64))
+    file.seek(length - len(start), os.SEEK_CUR)
+    return (any(start[:4]) and start[4] >= 0x80) or b"8BIMMt" in start
+
+
+def _planes(file: BinaryIO, wanted: int, channels: int, height: int, width: int, bits: int) -> np.ndarray:
+    (compression,) = struct.unpack(">H", file.read(2))
+    if compression == _RAW:
+        data = file.read(wanted * height * -(-width * bits // 8))
+    elif compression == _PACKBITS:
+        import imagecodecs
+
+        row_lengths = np.frombuffer(file.read(2 * channels * height), ">u2")
+        data = bytes(imagecodecs.packbits_decode(file.read(int(row_lengths[: wanted * height].sum()))))
+    else:
+        raise FileError("PSD pictures with ZIP compression are not supported; export it as PNG, TIFF or JPEG")
+    rows = np.frombuffer(data, ">u2" if bits == 16 else "u1").reshape(
+        wanted, height, -(-width // 8) if bits == 1 else width
+    )
+    return np.unpackbits(rows, axis=2, count=width) if bits == 1 else rows
