@@ -5,32 +5,21 @@ import io
 import cv2
 import numpy as np
 import pytest
-import tifffile
 from command_line import COLUMN_7, NOTHING, assert_holds, call, scene, step
 from numpy.testing import assert_array_equal
+from picture_files import read, tiff
 from PIL import Image
 
 from taichi_canny.cli.errors import FileError
-from taichi_canny.cli.files.pictures import PictureFile
 
 RGB = scene()
 GRAY = RGB[..., 0]
 TWELVE_BITS = RGB.astype(np.uint16) * 16 + scene(1) % 16
 SMALL = np.stack([scene(seed, 8, 9) for seed in range(3)])
 PLANES = {"photometric": "rgb", "planarconfig": "separate"}
-# Pillow decodes a compressed TIFF with libtiff, and any other by itself.
+# tifffile reads an uncompressed TIFF in one piece, and any other strip by strip.
 both_decoders = pytest.mark.parametrize("compression", [None, "zlib"])
 both_orders = pytest.mark.parametrize("byteorder", "<>")
-
-
-def read(contents, value_range=None):
-    picture = PictureFile(io.BytesIO(contents))
-    return np.stack([picture.read(page, value_range).pixels[0] for page in picture.pages]).squeeze()
-
-
-def tiff(pixels, **options):
-    tifffile.imwrite(file := io.BytesIO(), pixels, **options)
-    return file.getvalue()
 
 
 def animation(format_name):
@@ -46,6 +35,9 @@ def animation(format_name):
         *(pytest.param(animation(name), id=name) for name in ("GIF", "PNG", "WEBP", "TIFF")),
         pytest.param(tiff(SMALL, photometric="rgb"), id="directories-last"),
         pytest.param(tiff(SMALL, photometric="rgb", bigtiff=True), id="BigTIFF"),
+        pytest.param(tiff(SMALL, photometric="rgb", compression="lzw", rowsperstrip=2), id="strips"),
+        pytest.param(tiff(SMALL, photometric="rgb", compression="jpeg"), id="JPEG-pages"),
+        pytest.param(tiff(SMALL[..., 0], photometric="minisblack", compression="jpeg"), id="gray-JPEG-pages"),
         pytest.param(tiff(SMALL, imagej=True, byteorder=">"), id="ImageJ"),
     ],
 )
@@ -136,14 +128,7 @@ def test_12_bit_colour_meets_the_threshold_exactly(tmp_path, right, expected):
     assert_holds(tmp_path / "edges.png", expected)
 
 
-@pytest.mark.parametrize(
-    "contents",
-    [
-        pytest.param(cv2.imencode(".ppm", TWELVE_BITS)[1], id="netpbm"),
-        pytest.param(cv2.imencode(".png", TWELVE_BITS[..., [0, 1, 2, 2]])[1], id="alpha"),
-        pytest.param(tiff(TWELVE_BITS.transpose(2, 0, 1), compression="zlib", **PLANES), id="compressed-planes"),
-    ],
-)
-def test_value_range_is_refused_where_the_low_bits_are_out_of_reach(contents):
+def test_value_range_is_refused_where_the_low_bits_are_out_of_reach():
+    contents = tiff(TWELVE_BITS[..., [0, 1, 2, 2]], photometric="separated")
     with pytest.raises(FileError, match="this kind of 16-bit colour"):
         read(contents, (0, 4095))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from command_line import COLUMN_7, NOTHING, assert_holds, canny, decode, run, save, scene, step, tree
+from picture_files import bmp, chunk, encode, netpbm, orientation, over_white, psd, raw_png, tiff, with_chunks
 from PIL import Image
 
 RGB = scene()
@@ -28,29 +29,6 @@ UPRIGHT = {
     7: lambda a: a[::-1, ::-1].swapaxes(0, 1),
     8: lambda a: np.rot90(a),
 }
-
-
-def over_white(colour, alpha):
-    cover = (alpha if colour.ndim == 2 else alpha[..., None]) / 255
-    return np.rint(colour * cover + 255 * (1 - cover)).astype(np.uint8)
-
-
-def orientation(number):
-    exif = Image.Exif()
-    exif[0x0112] = number
-    return exif
-
-
-def raw_png(width, height, bits, colour_type, rows, transparency=b""):
-    """For the forms that Pillow cannot write."""
-
-    def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, bits, colour_type, 0, 0, 0))
-    pixels = chunk(b"IDAT", zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows)))
-    key = chunk(b"tRNS", transparency) if transparency else b""
-    return b"\x89PNG\r\n\x1a\n" + header + key + pixels + chunk(b"IEND", b"")
 
 
 def exact(pixels, shown, **options):
@@ -87,9 +65,9 @@ def deep_colour(path):
 
 
 def tiff_with_thumbnail(path):
-    with tifffile.TiffWriter(path) as tiff:
-        tiff.write(RGB)
-        tiff.write(RGB[::4, ::4], subfiletype=1)
+    with tifffile.TiffWriter(path) as writer:
+        writer.write(RGB)
+        writer.write(RGB[::4, ::4], subfiletype=1)
     return canny(RGB)
 
 
@@ -102,6 +80,9 @@ def pages(first, *others, **options):
 
 
 WHITE = np.full((16, 16), 255, np.uint8)
+STEP = step(0, 255)
+RGB_STEP = np.dstack([STEP] * 3)
+DEEP_STEP = np.dstack([step(0, 0x32FF, np.uint16)] * 3)  # its top 8 bits are exactly at the threshold
 ROW_7 = COLUMN_7.T[:, :8]
 FORMS = {
     "photo.jpg": lossy(RGB),
@@ -159,6 +140,26 @@ FORMS = {
     "16-bit-at-threshold.png": known(step(0, 50 * 257, np.uint16), NOTHING),
     "16-bit-just-over.png": known(step(0, 50 * 257 + 1, np.uint16), COLUMN_7),
     "16-bit-colour.png": deep_colour,
+    "16-bit-step-netpbm.ppm": known(netpbm(DEEP_STEP, 65535), NOTHING),
+    "16-bit-step-tiff.tif": known(tiff(DEEP_STEP), NOTHING),
+    # Valid variants, and files that lack nothing of the picture
+    "saved-selection.psd": known(psd([STEP, STEP, STEP, STEP.T]), COLUMN_7),
+    "planes.tif": known(
+        tiff(
+            np.stack([STEP, WHITE]),
+            photometric="minisblack",
+            planarconfig="separate",
+            extrasamples=[2],
+            compression="lzw",
+        ),
+        COLUMN_7,
+    ),
+    "long-text.png": known(
+        with_chunks(encode(STEP, "PNG"), chunk(b"zTXt", b"note\0\0" + zlib.compress(bytes(1_200_000)))), COLUMN_7
+    ),
+    "unterminated.jpg": known(encode(STEP, "JPEG")[:-2], COLUMN_7),
+    "bit-fields.bmp": known(bmp(STEP * np.uint32(0x010101) << 8 | 255, 0xFF00, 0xFF0000, 0xFF000000, 0xFF), COLUMN_7),
+    "webp-inside.tif": known(tiff(RGB_STEP, compression="webp"), COLUMN_7),
     # Pages
     "scan.tif": pages(PAGES[0], RGB[:30], PAGES[2]),
     "animation.gif": pages(*PAGES),
@@ -202,17 +203,20 @@ def test_bad_files_are_named_with_their_cause_and_the_rest_are_finished(tmp_path
     folder = tmp_path / "in"
     jpeg = save(folder / "good.jpg", scene(0, 200, 200)).read_bytes()
     png = save(folder / "zz-good.png", RGB).read_bytes()
-    tiff = save(tmp_path / "pages.tif", RGB, save_all=True, append_images=[Image.fromarray(RGB)] * 2).read_bytes()
+    stack = save(tmp_path / "pages.tif", RGB, save_all=True, append_images=[Image.fromarray(RGB)] * 2).read_bytes()
     bad = {
         "empty.jpg": (b"", "is empty"),
         "cut.jpg": (jpeg[: len(jpeg) // 2], "truncated"),
         "cut-png.png": (png[: len(png) // 2], "truncated"),
-        "cut-pages.tif": (tiff[: len(tiff) // 2], "truncated"),
+        "cut-pages.tif": (stack[: len(stack) // 2], "truncated"),
         "flipped-bit.png": (png[:-40] + bytes([png[-40] ^ 1]) + png[-39:], "corrupt"),
         "[bold]web page :smile:.jpg": (b"<html>404</html>", "not a picture"),
         "giant.png": (raw_png(30_000, 20_000, 8, 0, []), "30000x20000 is over the limit of 500,000,000 pixels"),
         "colossal.png": (raw_png(900_000, 900_000, 8, 0, []), "over the limit of 500,000,000 pixels"),
         "floats.tif": (save(tmp_path / "f.tif", GRAY.astype(np.float32)).read_bytes(), "--value-range"),
+        "doubles.tif": (tiff(GRAY.astype(np.float64)), "--value-range"),
+        "satellite.tif": (tiff(np.dstack([GRAY] * 4), photometric="minisblack", planarconfig="contig"), "4 bands"),
+        "renamed-by-a-phone.jpg": (b"\0\0\0\x18ftypheic", "HEIC pictures are not supported"),
         "iphone.HEIC": (b"\0\0\0\x18ftypheic", "not supported"),
     }
     for name, (contents, _) in bad.items():

@@ -82,7 +82,8 @@ class PictureFile:
         self.pages = list(range(len(self._decoders)))
 
     def read(self, page: int, value_range: tuple[float, float] | None) -> Batch:
-        return shown(self.decode(page), value_range)
+        with _decoding():
+            return shown(self.decode(page), value_range)
 
     def decode(self, page: int) -> Samples:
         with _decoding():

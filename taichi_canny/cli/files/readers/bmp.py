@@ -28,8 +28,9 @@ def pages(file: BinaryIO) -> list[Decoder]:
 
 def _decode(file: BinaryIO, start: int, width: int, height: int, word: np.dtype, masks: list[int]) -> Samples:
     file.seek(start)
-    row_bytes = -(-width * word.itemsize // 4) * 4
-    words = np.ndarray((abs(height), width), word, file.read(), strides=(row_bytes, word.itemsize))
+    padding = -width * word.itemsize % 4 // word.itemsize
+    words = np.frombuffer(file.read() + bytes(padding * word.itemsize), word, abs(height) * (width + padding))
+    words = words.reshape(abs(height), width + padding)[:, :width]  # the last row may have lacked its padding
     fields = [_field(words[::-1] if height > 0 else words, mask) for mask in masks]
     # Many programs name an alpha field and leave it at 0, so viewers ignore one that would hide everything.
     return split_alpha(np.dstack(fields if fields[3].any() else fields[:3]), 255)

@@ -41,10 +41,15 @@ def _decode(file: BinaryIO) -> Samples:
         if index := resources.partition(_TRANSPARENT_INDEX)[2][4:6]:
             alpha = (planes[0] != int.from_bytes(index, "big")) * np.uint8(255)
         return Samples(np.frombuffer(palette, np.uint8).reshape(3, 256).T[planes[0]], white, alpha)
-    if alpha is not None and mode != _LAB:
-        # Photoshop has already laid the picture over white, so it is this bright. Some other writers have not.
-        colour = np.maximum(colour, white - alpha[..., None])
-    return Samples(white - colour if mode == _CMYK else colour, white, alpha, _SPACES.get(mode, "RGB"), matte="white")
+    matte = "white" if alpha is not None and _is_over_white(planes[: 1 if mode == _LAB else colours], alpha) else None
+    return Samples(white - colour if mode == _CMYK else colour, white, alpha, _SPACES.get(mode, "RGB"), matte)
+
+
+def _is_over_white(planes: np.ndarray, alpha: np.ndarray) -> bool:
+    """Photoshop has laid the picture over white, so none of it is darker than its alpha allows. ImageMagick has not."""
+    white = np.iinfo(alpha.dtype).max
+    rounding = 2 * white // 255
+    return bool((planes.min(axis=0).astype(np.int32) + alpha).min() >= white - rounding)
 
 
 def _length(file: BinaryIO) -> int:

@@ -33,8 +33,7 @@ _SPACES = {
     PHOTOMETRIC.SEPARATED: ("CMYK", 4),
     PHOTOMETRIC.CIELAB: ("LAB", 3),
 }
-# Fax, old-style JPEG and ThunderScan. Like YCbCr, these are left to libtiff, as tifffile decodes only some of them.
-_LIBTIFF_COMPRESSIONS = (2, 3, 4, 6, 32771, 32809)
+_LIBTIFF_COMPRESSIONS = (2, 3, 4, 6, 32771, 32809)  # fax, old-style JPEG and ThunderScan
 _MAY_BE_LOSSY = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.WEBP)
 # Depth, the places and sizes of strips and tiles, the palette, the kinds of samples, and JPEG's tables.
 _PIXEL_TAGS = {258, 273, 279, 320, 324, 325, 338, 339, 347}
@@ -91,12 +90,18 @@ def _decode(tiff: TiffFile, index: int, open_with_pillow: Callable[[], ImageFile
     page = tiff.pages[index].aspage()
     check_size(page.imagewidth, page.imagelength)
     check_size(page.tilewidth, page.tilelength)
-    if page.photometric == PHOTOMETRIC.YCBCR or page.compression in _LIBTIFF_COMPRESSIONS:
+    if _needs_libtiff(page):
         samples = pillow.decode(open_with_pillow(), index, metadata={})  # which turns a TIFF upright itself
     else:
         orientation = page.tags.valueof("Orientation") or pillow.orientation({"xmp": page.tags.valueof("XMP")})
         samples = replace(_samples(page), orientation=orientation)
     return replace(samples, is_lossy=page.compression in _MAY_BE_LOSSY)
+
+
+def _needs_libtiff(page: TiffPage) -> bool:
+    """tifffile decodes only some fax, YCbCr and colour JPEG pages. Pillow's libtiff decodes them all."""
+    is_colour_jpeg = page.compression == COMPRESSION.JPEG and page.photometric > PHOTOMETRIC.MINISBLACK
+    return is_colour_jpeg or page.photometric == PHOTOMETRIC.YCBCR or page.compression in _LIBTIFF_COMPRESSIONS
 
 
 def _samples(page: TiffPage) -> Samples:
@@ -132,7 +137,9 @@ def _unsupported_feature(page: TiffPage) -> str | None:
         return f"the colour space {_name(page.photometric)}"
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:
         return f"the compression {_name(page.compression)}"
-    if page.dtype is None or page.dtype.kind == "c" or isinstance(page.bitspersample, tuple):
+    is_gray_or_rgb = page.photometric <= PHOTOMETRIC.RGB
+    readable_kinds = "buif" if is_gray_or_rgb else "bu"
+    if page.dtype is None or page.dtype.kind not in readable_kinds or isinstance(page.bitspersample, tuple):
         return f"{_name(tifffile.SAMPLEFORMAT(page.sampleformat))} samples of {page.bitspersample} bits"
     if page.imagedepth > 1:
         return "a volume in one page"
