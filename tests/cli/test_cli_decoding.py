@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from command_line import COLUMN_7, NOTHING, assert_holds, call, scene, step
 from numpy.testing import assert_array_equal
-from picture_files import read, tiff
+from picture_files import chunk, orientation, read, tiff, with_chunks
 from PIL import Image
 
 from taichi_canny.cli.errors import FileError
@@ -113,10 +113,8 @@ def test_value_range_reads_every_bit_of_each_colour_page(byteorder, compression)
 
 
 def test_value_range_reads_every_bit_of_a_turned_colour_png():
-    exif = Image.Exif()
-    exif[274] = 6
-    metadata = [cv2.IMAGE_METADATA_EXIF], [np.frombuffer(exif.tobytes()[6:], np.uint8)]
-    contents = cv2.imencodeWithMetadata(".png", TWELVE_BITS[..., ::-1], *metadata)[1]
+    exif = chunk(b"eXIf", orientation(6).tobytes()[6:])
+    contents = with_chunks(cv2.imencode(".png", TWELVE_BITS[..., ::-1])[1].tobytes(), exif)
     assert_array_equal(read(contents, (0, 4095)), np.rot90(TWELVE_BITS, -1))
 
 

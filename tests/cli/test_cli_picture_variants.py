@@ -15,7 +15,7 @@ import tifffile
 from command_line import scene, step
 from numpy.testing import assert_array_equal
 from picture_files import bmp, chunk, encode, netpbm, orientation, over_white, psd, raw_png, read, tiff, with_chunks
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from taichi_canny.cli.errors import FileError, RunError
 from taichi_canny.cli.files.mask import read_mask
@@ -60,6 +60,7 @@ def jpeg_2000(pixels, **options):
     "planes, options, shown",
     rgb=(PLANES, {}, RGB),
     layered=(PLANES, {"layer_count": 2}, RGB),
+    flat_without_compatibility=(PLANES, {"resources": {1057: b"\0\0\0\1\0\0"}}, RGB),
     gray=([GRAY], {"mode": 1}, GRAY),
     cmyk=([*PLANES, OPAQUE], {"mode": 4}, RGB),
     indexed=([GRAY], {"mode": 2, "palette": PALETTE.T.tobytes()}, PALETTE[GRAY]),
@@ -401,6 +402,28 @@ def test_a_tiff_whose_last_directory_links_back_is_read_once():
     assert len(read(contents[:link] + struct.pack("<I", pages[120].offset) + contents[link + 4 :])) == 150
 
 
+class BareStream(io.RawIOBase):
+    """With no name, descriptor or buffer to be found."""
+
+    def __init__(self, contents):
+        source = io.BytesIO(contents)
+        self.readinto, self.seek, self.tell = source.readinto, source.seek, source.tell
+
+
+@pytest.mark.parametrize("is_on_disk", [False, True])
+def test_the_pages_of_a_scan_may_be_of_different_kinds_and_be_read_in_any_order(tmp_path, is_on_disk):
+    fax, other_fax = Image.fromarray(GRAY > 127), Image.fromarray(ALPHA > 127)
+    scan = TiffImagePlugin.AppendingTiffWriter(contents := io.BytesIO())
+    for image, compression in ((fax, "group4"), (Image.fromarray(GRAY), "tiff_lzw"), (other_fax, "group3")):
+        scan.write(encode(image, "TIFF", compression=compression))
+        scan.newFrame()
+    (tmp_path / "scan.tif").write_bytes(contents.getvalue())
+    with (tmp_path / "scan.tif").open("rb") as file:
+        picture = PictureFile(file if is_on_disk else BareStream(file.read()))
+        for page, shown in ((2, (ALPHA > 127) * 255), (1, GRAY), (0, (GRAY > 127) * 255), (1, GRAY)):
+            assert_array_equal(picture.read(picture.pages[page], None).pixels.squeeze(), shown)
+
+
 def camera_raw():
     """Laid out as DNG, NEF and ARW are."""
     with tifffile.TiffWriter(file := io.BytesIO()) as writer:
@@ -447,6 +470,7 @@ SIZE_OF_JPEG = JPEG.index(b"\xff\xc0") + 5
     giant_jpeg=(JPEG[:SIZE_OF_JPEG] + struct.pack(">HH", 20_000, 30_000) + JPEG[SIZE_OF_JPEG + 4 : -2], "30000x20000"),
     giant_ppm=(b"P6 30000 20000 65535\n", "30000x20000 is over the limit"),
 )
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_what_cannot_be_read_is_refused_with_its_cause(contents, cause):
     with pytest.raises(FileError, match=cause) as refusal:
         read(contents)

@@ -14,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.files import formats, readers
-from taichi_canny.cli.files.readers import pillow
+from taichi_canny.cli.files.readers import pillow, unsupported
 from taichi_canny.cli.files.samples import MAX_PIXELS, Decoder, Samples, check_size
 
 __all__ = ["MAX_PIXELS", "Batch", "PictureFile", "check_size", "has_picture_signature", "levels", "shown", "upright"]
@@ -75,7 +75,7 @@ class PictureFile:
         head = file.read(_HEAD_BYTES)
         file.seek(0)
         if kind := _identify(head, formats.UNSUPPORTED_SIGNATURES):
-            raise FileError(f"{kind} pictures are not supported; export it as PNG, TIFF or JPEG")
+            raise unsupported(f"{kind} pictures")
         reader = import_module(f"{readers.__name__}.{_READERS.get(_identify(head, formats.SIGNATURES), 'pillow')}")
         with _decoding():
             self._decoders: list[Decoder] = reader.pages(file)

@@ -86,6 +86,8 @@ def _eight_bit(values: np.ndarray, white: int) -> np.ndarray:
     """Deep samples keep their top 8 bits, as in viewers and cv2. Shallow ones are stretched."""
     if white == 255:
         return values.astype(np.uint8, copy=False)
+    if white == 65535:
+        return (values >> 8).astype(np.uint8)
     stored = np.arange(white + 1)
     table = stored * 256 // (white + 1) if white > 255 else np.rint(stored / white * 255)
     return table.astype(np.uint8)[values]

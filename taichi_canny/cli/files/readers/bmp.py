@@ -33,7 +33,7 @@ def _decode(file: BinaryIO, start: int, width: int, height: int, word: np.dtype,
     words = words.reshape(abs(height), width + padding)[:, :width]  # the last row may have lacked its padding
     fields = [_field(words[::-1] if height > 0 else words, mask) for mask in masks]
     # Many programs name an alpha field and leave it at 0, so viewers ignore one that would hide everything.
-    return split_alpha(np.dstack(fields if fields[3].any() else fields[:3]), 255)
+    return split_alpha(np.moveaxis(np.stack(fields if fields[3].any() else fields[:3]), 0, 2), 255)
 
 
 def _field(words: np.ndarray, mask: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from taichi_canny.cli.errors import FileError
-from taichi_canny.cli.files.readers import pillow
+from taichi_canny.cli.files.readers import pillow, unsupported
 from taichi_canny.cli.files.samples import Decoder
 
 # A marker with a segment. The others are padding, restarts, and the start and end of the picture.
@@ -27,7 +27,7 @@ def pages(file: BinaryIO) -> list[Decoder]:
         if marker == _START_OF_SCAN:
             break
         if marker in _FRAMES and body and body[0] != 8:
-            raise FileError(f"{body[0]}-bit JPEG pictures are not supported; export it as PNG or TIFF")
+            raise unsupported(f"{body[0]}-bit JPEG pictures")
         if marker not in _METADATA:
             header.append(contents[start : start + 4] + body)
         for name, prefix in _ORIENTATION_SEGMENTS.items():

@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from taichi_canny.cli.errors import FileError
+from taichi_canny.cli.files.readers import unsupported
 from taichi_canny.cli.files.samples import Decoder, Samples, check_size
 
 _BITMAP, _INDEXED, _RGB, _CMYK, _LAB = 0, 2, 3, 4, 9
@@ -27,12 +28,13 @@ def _decode(file: BinaryIO) -> Samples:
     channels, height, width, bits, mode = struct.unpack(">HIIHH", file.read(14))
     check_size(width, height)
     if bits not in (1, 8, 16):
-        raise FileError(f"{bits}-bit PSD pictures are not supported; export it as PNG, TIFF or JPEG")
+        raise unsupported(f"{bits}-bit PSD pictures")
     palette, resources = file.read(_length(file)), file.read(_length(file))
-    if resources.partition(_VERSION_INFO)[2][8:9] == b"\0":
+    has_layers, has_transparency = _skip_layers(file)
+    if has_layers and resources.partition(_VERSION_INFO)[2][8:9] == b"\0":
         raise FileError("holds layers but no merged picture; save it with Maximize Compatibility, or export it as PNG")
     colours = _COLOUR_CHANNELS.get(mode, 1)
-    has_alpha = _skip_layers(file) and channels > colours
+    has_alpha = has_transparency and channels > colours
     planes = _planes(file, colours + has_alpha, channels, height, width, bits)
 
     white = 2**bits - 1
@@ -56,12 +58,14 @@ def _length(file: BinaryIO) -> int:
     return struct.unpack(">I", file.read(4))[0]
 
 
-def _skip_layers(file: BinaryIO) -> bool:
-    """Return whether the first extra channel is transparency: the layer count is negative, or a block says so."""
+def _skip_layers(file: BinaryIO) -> tuple[bool, bool]:
+    """Return whether there are any, and whether the first extra channel is transparency."""
     length = _length(file)
     start = file.read(min(length, 64))
     file.seek(length - len(start), os.SEEK_CUR)
-    return (any(start[:4]) and start[4] >= 0x80) or b"8BIMMt" in start
+    if any(start[:4]):  # the layers' length; their count follows, and is negative for transparency
+        return True, start[4] >= 0x80
+    return b"8BIMLr" in start, b"8BIMMt" in start  # a deep file keeps both facts in named blocks
 
 
 def _planes(file: BinaryIO, wanted: int, channels: int, height: int, width: int, bits: int) -> np.ndarray:
@@ -74,7 +78,7 @@ def _planes(file: BinaryIO, wanted: int, channels: int, height: int, width: int,
         row_lengths = np.frombuffer(file.read(2 * channels * height), ">u2")
         data = bytes(imagecodecs.packbits_decode(file.read(int(row_lengths[: wanted * height].sum()))))
     else:
-        raise FileError("PSD pictures with ZIP compression are not supported; export it as PNG, TIFF or JPEG")
+        raise unsupported("PSD pictures with ZIP compression")
     rows = np.frombuffer(data, ">u2" if bits == 16 else "u1").reshape(
         wanted, height, -(-width // 8) if bits == 1 else width
     )

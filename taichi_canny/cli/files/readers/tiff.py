@@ -17,7 +17,7 @@ from PIL.ImageFile import ImageFile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from taichi_canny.cli.errors import FileError
-from taichi_canny.cli.files.readers import pillow
+from taichi_canny.cli.files.readers import pillow, unsupported
 from taichi_canny.cli.files.samples import Decoder, Samples, check_size, white_of
 from taichi_canny.cli.files.truncation import refuse_if_cut_short
 
@@ -45,7 +45,7 @@ def pages(file: BinaryIO) -> list[Decoder]:
     # With these flags, tifffile would work out a microscope's pages and not read their directories.
     tiff = TiffFile(file, name="picture", is_lsm=False, is_ndpi=False, is_scanimage=False)
     if _is_camera_raw(tiff.pages.first):
-        raise FileError("camera raw pictures are not supported; export it as PNG, TIFF or JPEG")
+        raise unsupported("camera raw pictures")
     is_page = _directories(tiff)
     if len(is_page) == 1 and _hides_a_stack(tiff.pages.first):
         raise FileError("is a stack that lists only its first page; save it as an ordinary multi-page TIFF")
@@ -105,8 +105,8 @@ def _needs_libtiff(page: TiffPage) -> bool:
 
 
 def _samples(page: TiffPage) -> Samples:
-    if unsupported := _unsupported_feature(page):
-        raise FileError(f"TIFF pictures with {unsupported} are not supported; export it as a gray or RGB PNG or TIFF")
+    if feature := _unsupported_feature(page):
+        raise unsupported(f"TIFF pictures with {feature}")
     ends = [offset + length for offset, length in zip(page.dataoffsets, page.databytecounts, strict=False)]
     if not page.is_contiguous and (len(ends) < math.prod(page.chunked) or max(ends) > page.parent.filehandle.size):
         raise FileError("is truncated (it ends before its contents do)")
