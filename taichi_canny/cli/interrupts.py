@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from taichi_canny.runtime.interrupts import postponed
+
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _was_interrupted = False
 
@@ -41,18 +43,6 @@ def stopping_on_signals(then_ignore: bool) -> Iterator[None]:
         was_interrupted, _was_interrupted = _was_interrupted, False
         if was_interrupted:
             raise KeyboardInterrupt
-
-
-@contextmanager
-def postponed() -> Iterator[None]:
-    """Deliver the signals only after a short block that must not be left half done."""
-    received: list[int] = []
-    try:
-        with _handled_by(lambda number, _: received.append(number)):
-            yield
-    finally:
-        if received:
-            signal.raise_signal(received[0])
 
 
 @contextmanager

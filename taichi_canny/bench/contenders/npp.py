@@ -12,7 +12,7 @@ from taichi_canny.bench.contenders.base import Contender, Runner, frame_by_frame
 from taichi_canny.bench.contenders.nvidia import load_library
 from taichi_canny.bench.contenders.tensors import device_for, from_tensor, tensor_wait, to_tensor
 from taichi_canny.bench.workload import Workload
-from taichi_canny.runtime.cuda.driver import driver
+from taichi_canny.runtime.cuda.driver import Gpu
 
 # From nppdefs.h.
 _SOBEL, _REPLICATE, _NORM_L1, _NORM_L2 = 0, 2, 1, 2
@@ -58,7 +58,7 @@ _DEVICE_ATTRIBUTES = {
 
 
 def _default_stream() -> _StreamContext:
-    return _StreamContext(**{field: driver().attribute(number) for field, number in _DEVICE_ATTRIBUTES.items()})
+    return _StreamContext(**{field: Gpu(0).attribute(number) for field, number in _DEVICE_ATTRIBUTES.items()})
 
 
 def _row_step(row_bytes: int) -> int:
