@@ -23,7 +23,17 @@ LAYERS = [
 ]
 AGAINST_THE_LAYERS = {(("image",), ("ops", "copies"))}  # `image._copies` says why
 # All that code outside `runtime/` may know of it. The backends are not among them.
-INTERFACE = {"device", "kernel", "session", "pool", "receipt", "host", "compiler.language", "compiler.containers"}
+INTERFACE = {
+    "device",
+    "kernel",
+    "session",
+    "pool",
+    "receipt",
+    "host",
+    "interrupts",
+    "compiler.language",
+    "compiler.containers",
+}
 
 
 def imports(source):

@@ -8,16 +8,11 @@ from programs import run_program
 
 pytestmark = pytest.mark.backend("cpu", "vulkan", "metal")
 
-# Under this option Taichi prints a kernel only if it compiles it.
-PROGRAM = """
-    os.environ["TI_PRINT_IR"] = "1"
-    check()
-"""
-
 
 def compiles(folder, cache):
     folder.mkdir(exist_ok=True)
-    return "kernel {" in run_program(folder, PROGRAM, XDG_CACHE_HOME=cache, TI_OFFLINE_CACHE=1).stdout
+    done = run_program(folder, "check()", XDG_CACHE_HOME=cache, TI_OFFLINE_CACHE=1, TI_LOG_LEVEL="debug")
+    return "Cache kernel 'canny" in done.stdout + done.stderr
 
 
 @pytest.fixture(scope="module")

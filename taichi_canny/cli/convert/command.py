@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from taichi_canny.bench.machine import usable_cores
 from taichi_canny.bench.table import plain
 from taichi_canny.cli import interrupts
 from taichi_canny.cli.convert.arguments import Arguments, parse
@@ -21,6 +20,7 @@ from taichi_canny.cli.errors import FileError, RunError
 from taichi_canny.cli.extras import ray_support
 from taichi_canny.cli.files.mask import read_mask
 from taichi_canny.cli.files.outputs import check_replaceable, remove_leftovers
+from taichi_canny.runtime.host import usable_cores
 
 _MOST_WORKERS = 24  # more would only queue for the device
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import taichi_canny as tc
+from taichi_canny import control
 from taichi_canny.cli.convert.settings import Settings
 from taichi_canny.cli.errors import FileError, RunError
 from taichi_canny.cli.files.pictures import Batch, check_size
@@ -35,7 +36,7 @@ class Detector:
         """Start the device, and describe it."""
         try:
             if self.backend:
-                tc.init(self.backend)
+                control.choose(self.backend)
             device = tc.device()
         except (ImportError, RuntimeError, ValueError) as error:
             raise RunError(str(error)) from error
