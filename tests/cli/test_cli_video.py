@@ -1,57 +1,25 @@
 """Video keeps its frames, times and orientation, and its edges lose nothing."""
 
+import io
 import os
 import signal
-from fractions import Fraction
+from types import SimpleNamespace
 
-import cv2
+import av
 import numpy as np
 import pytest
-from command_line import assert_holds, call, canny, save, scene, start, tree, wait_until
+from command_line import assert_holds, call, canny, save, start, tree, wait_until
+from films import FRAMES, NTSC, film, seen_by_opencv, watch
 from numpy.testing import assert_allclose, assert_array_equal
 
-av = pytest.importorskip("av")
+from taichi_canny.cli.files.video import VideoFile
 
-NTSC = Fraction(30000, 1001)
-FRAMES = [scene(seed) for seed in range(37)]  # two batches and part of a third; 45 rows, which 4:2:0 cannot hold
 EDGES = np.stack([canny(frame) for frame in FRAMES])
-
-
-def film(path, frames=FRAMES, codec="png", pixel_format="rgb24", ticks=None, turn=None, **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, NTSC)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pixel_format
-        if turn:
-            stream.set_display_rotation(*turn)
-        for pixels, tick in zip(frames, ticks or range(len(frames)), strict=True):
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24" if pixels.shape[2:] == (3,) else pixel_format)
-            frame.pts, frame.time_base = tick, 1 / NTSC
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    return path
-
-
-def watch(path, pixel_format="gray"):
-    """Pixels, times and rate."""
-    with av.open(str(path)) as container:
-        frames = list(container.decode(video=0))
-        pixels = np.stack([frame.to_ndarray(format=pixel_format) for frame in frames])
-        return pixels, [frame.time for frame in frames], container.streams.video[0].guessed_rate
 
 
 def packet_spans(path):
     with av.open(str(path)) as container:
         return [(packet.pos, packet.size) for packet in container.demux() if packet.size]
-
-
-def seen_by_opencv(path):
-    capture = cv2.VideoCapture(str(path))
-    frames = []
-    while (frame := capture.read()[1]) is not None:
-        frames.append(frame[..., ::-1])
-    return np.stack(frames)
 
 
 @pytest.mark.parametrize("suffix", [".mkv", ".mp4", ".MOV", ".webm"])
@@ -75,13 +43,35 @@ def test_compressed_video_gives_the_edges_of_its_decoded_frames(tmp_path, name, 
     source = film(tmp_path / name, [np.roll(FRAMES[0][:44], shift, 1) for shift in range(30)], codec, "yuv420p")
     assert call(source, "-o", tmp_path / "out.mkv") == 0
     pixels, times, _ = watch(tmp_path / "out.mkv")
-    assert_array_equal(pixels, [canny(frame) for frame in watch(source, "rgb24")[0]])
+    assert_array_equal(pixels, [canny(frame) for frame in seen_by_opencv(source)])
     assert_allclose(times, np.arange(30) / float(NTSC), atol=1e-3)
 
 
 def test_a_live_recording_that_states_no_size_is_whole(tmp_path):
     assert call(film(tmp_path / "in.mkv", FRAMES, "ffv1", "bgr0", live="1"), "-o", tmp_path / "out.mkv") == 0
     assert_array_equal(watch(tmp_path / "out.mkv")[0], EDGES)
+
+
+@pytest.mark.parametrize("name, codec", [("in.avi", "png"), ("in.mkv", "ffv1")])
+def test_tags_need_not_be_utf_8(tmp_path, capsys, name, codec):
+    source = film(tmp_path / name, FRAMES[:2], codec, "bgr0" if codec == "ffv1" else "rgb24", title="Cafe au lait")
+    assert source.read_bytes().count(b"Cafe") == 2  # the file's title and the stream's
+    source.write_bytes(source.read_bytes().replace(b"Cafe", "Café".encode("latin-1")))
+    assert call(source, "-o", tmp_path / "out.mkv") == 0
+    assert_array_equal(watch(tmp_path / "out.mkv")[0], EDGES[:2])
+
+    # Such a file is also opened for its record, if it stands where an output is due.
+    source.rename(tmp_path / "out.mkv")
+    assert call(film(tmp_path / "in" / "out.mov", FRAMES[:1]), "-o", tmp_path) == 1
+    assert "--overwrite" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name, codec", [("in.mp4", "libx264"), ("in.ts", "mpeg2video"), ("in.webm", "libvpx")])
+def test_a_video_is_read_from_a_stream_without_a_name(tmp_path, name, codec):
+    source = film(tmp_path / name, [frame[:44] for frame in FRAMES[:8]], codec, "yuv420p")
+    memory = io.BytesIO(source.read_bytes())
+    with VideoFile(SimpleNamespace(read=memory.read, seek=memory.seek, tell=memory.tell)) as video:
+        assert_array_equal([video.read(frame, None).pixels[0] for frame in video.frames()], seen_by_opencv(source))
 
 
 def test_a_variable_rate_is_kept(tmp_path):
@@ -129,7 +119,7 @@ def test_a_named_codec_is_used(tmp_path, capsys):
     source = film(tmp_path / "in.mov", [frame[:44] for frame in FRAMES])
     assert call(source, "-o", tmp_path / "out.mp4", "--codec", "libx264") == 0
     with av.open(str(tmp_path / "out.mp4")) as container:
-        assert container.streams.video[0].pix_fmt == "yuv420p"
+        assert container.streams.video[0].codec_context.pix_fmt == "yuv420p"
     assert np.mean((watch(tmp_path / "out.mp4")[0] > 127) == [canny(frame[:44]) > 0 for frame in FRAMES]) > 0.99
 
     assert call(source, "-o", tmp_path / "out.mp4", "--codec", "abacus") == 2
