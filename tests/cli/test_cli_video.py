@@ -89,6 +89,11 @@ def test_a_rotated_video_plays_the_same_way_up(tmp_path, degrees):
     assert_array_equal(seen_by_opencv(tmp_path / "out.mp4")[..., 0], [canny(frame) for frame in shown])
 
 
+def test_a_slanted_video_is_refused(tmp_path, capsys):
+    assert call(film(tmp_path / "in.mov", FRAMES[:1], turn=(45,)), "-o", tmp_path / "out.mkv") == 1
+    assert "rotated by 45 degrees" in capsys.readouterr().err
+
+
 def test_a_mirrored_video_stays_mirrored(tmp_path):
     assert call(film(tmp_path / "in.mov", FRAMES[:1], turn=(0, True)), "-o", tmp_path / "out.mkv") == 0
     assert_array_equal(watch(tmp_path / "out.mkv")[0][0], canny(FRAMES[0][:, ::-1]))

@@ -89,11 +89,11 @@ def test_an_absurd_pixel_shape_is_refused_by_its_size(tmp_path, capsys):
     assert "400000x2000 is over the limit" in capsys.readouterr().err
 
 
-def add_clean_aperture(path, width, height, right_of_centre, below_centre):
+def add_clean_aperture(path, codec_tag, width, height, right_of_centre, below_centre):
     """Crop a MOV, as iPhones do: a box goes last in the description of its frames, and those around it grow."""
     data = bytearray(path.read_bytes())
     box = struct.pack(">I4s8i", 40, b"clap", width, 1, height, 1, right_of_centre, 1, below_centre, 1)
-    for name in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"png "):
+    for name in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", codec_tag):
         start = data.rindex(name) - 4
         (length,) = struct.unpack_from(">I", data, start)
         struct.pack_into(">I", data, start, length + len(box))
@@ -104,8 +104,19 @@ def add_clean_aperture(path, width, height, right_of_centre, below_centre):
 
 @pytest.mark.parametrize("degrees", [0, 90])
 def test_borders_that_the_container_hides_are_left_out(tmp_path, degrees):
-    source = add_clean_aperture(film(tmp_path / "in.mov", [SQUARE], turn=(degrees,)), 40, 30, 1, -4)
+    source = film(tmp_path / "in.mov", [SQUARE], turn=(degrees,))
+    add_clean_aperture(source, b"png ", 40, 30, 1, -4)
     assert_array_equal(convert(source)[0][0], np.rot90(SQUARE[5:35, 5:45], degrees // 90))
+
+
+def test_a_crop_keeps_chroma_in_place_and_comes_before_the_stretch(tmp_path):
+    source = film(tmp_path / "in.mov", [SQUARE], "libx264", "yuv420p")
+    whole = seen_by_opencv(source)[0]
+    add_clean_aperture(source, b"avc1", 38, 30, 0, 0)  # from (5, 9), between chroma samples
+    assert_array_equal(convert(source)[0][0], whole[8:38, 4:42])
+
+    source = add_clean_aperture(wide_pixels(tmp_path), b"png ", 30, 40, 0, 0)
+    assert convert(source)[1].shape == (1, 40, 40)
 
 
 @pytest.mark.parametrize(
@@ -173,12 +184,18 @@ def test_hdr_and_wide_gamuts_give_the_frames_of_opencv(tmp_path, name, codec, pi
         ("libx264", "yuv420p", 44),
         ("libx264", "yuv420p10le", 44),
         ("prores_ks", "yuv422p10le", 44),
+        ("rawvideo", "yuyv422", 44),
         ("ffv1", "yuv420p", 45),
         ("ffv1", "gray10le", 45),
     ],
 )
 def test_other_video_gives_the_frames_of_opencv(tmp_path, codec, pixel_format, height):
-    source = film(tmp_path / "in.mkv", [frame[:height] for frame in FRAMES[:2]], codec, pixel_format)
+    source = film(
+        tmp_path / ("in.avi" if codec == "rawvideo" else "in.mkv"),
+        [frame[:height] for frame in FRAMES[:2]],
+        codec,
+        pixel_format,
+    )
     assert_array_equal(convert(source)[0], seen_by_opencv(source))
 
 

@@ -13,7 +13,7 @@ from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.files.pictures import check_size, levels
 from taichi_canny.cli.files.video.presentation import Presentation
 
-# Colour tags have the numbers of ITU-T H.273. FFmpeg's converter refuses these, which players take as unspecified.
+# Colour tags have the numbers of ITU-T H.273. FFmpeg's converter refuses these: 0 and 3 are reserved.
 _UNSPECIFIED = 2
 _UNUSABLE_TAGS = {
     "color_trc": (0, 3, ColorTrc.LOG, ColorTrc.LOG_SQRT),
@@ -65,21 +65,26 @@ class PixelConverter:
                 setattr(frame, tag, _UNSPECIFIED)
         width, height = self._presentation.shown_size(frame.width, frame.height)
         check_size(width, height)
-        left, right, top, bottom = self._presentation.crop
-        # Before 9.1, the scale filter does not take the chroma's location from the frame.
-        sampling = f"flags=bicubic:interl=-1:in_chroma_loc={self._presentation.chroma_location}"
+        source = (
+            f"buffer=video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
+            f":colorspace={frame.colorspace}:range={frame.color_range}"
+        )
+        # Before FFmpeg 9.1, this filter does not take the chroma's location from the frame.
+        scale = f"scale={width}:{height}:flags=bicubic:interl=-1:in_chroma_loc={self._presentation.chroma_location}"
+        outputs = [f"format={name}" for name in pixel_formats]
         try:
-            graph = self._graph(
-                f"buffer=video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
-                f":colorspace={frame.colorspace}:range={frame.color_range}",
-                f"crop=iw-{left + right}:ih-{top + bottom}:{left}:{top}:exact=1",
-                ":".join([f"scale={width}:{height}", sampling, *colours]),
-                *(f"format={name}" for name in pixel_formats),
-            )
+            graph = self._graph(source, *_cropping(*self._presentation.crop), ":".join([scale, *colours]), *outputs)
             graph.vpush(frame)
             return graph.vpull().to_ndarray()
         except av.FFmpegError as error:
             raise FileError(f"its {frame.format.name} frames cannot be shown as RGB ({cause_of(error)})") from error
+
+
+def _cropping(left: int, right: int, top: int, bottom: int) -> list[str]:
+    if not (left or right or top or bottom):
+        return []  # even an idle crop has packed YUV converted first, which rounds it differently
+    # As in the FFmpeg program, a crop starts on a chroma sample.
+    return [f"crop=iw-{left + right}:ih-{top + bottom}:{left}-mod({left},hsub):{top}-mod({top},vsub):exact=1"]
 
 
 def _filter_graph(*filters: str) -> Any:

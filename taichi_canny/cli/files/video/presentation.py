@@ -8,6 +8,8 @@ import av
 import numpy as np
 from PIL import Image
 
+from taichi_canny.cli.errors import FileError
+
 # A display matrix sends (x, y) to (a x + c y, b x + d y). The keys are the signs of a, b, c and d.
 _MATRIX_TURNS = {
     (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
@@ -66,4 +68,6 @@ def display_turn(frame: av.VideoFrame) -> Image.Transpose | None:
     if matrix is None:
         return None
     a, b, _, c, d = np.sign(np.frombuffer(bytes(matrix), np.int32, 5)).tolist()
+    if a and b and frame.rotation % 90:
+        raise FileError(f"is to be shown rotated by {frame.rotation} degrees, but only right angles are supported")
     return _MATRIX_TURNS.get((a, b, c, d))
