@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any
 
 import av
@@ -20,6 +21,8 @@ _MATRIX_TURNS = {
     (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
     (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
 }
+
+_LOG_LEVEL_LOCK = Lock()  # the level is the whole process's, and a Ray actor converts two files at once
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,16 @@ def _grown(side: int, factor: float) -> int:
 
 def _describe(stream: Any) -> str:
     """The stream's part of what ffprobe would print. Before version 19, PyAV gives crop and chroma in no other way."""
-    level = av.logging.get_level()
-    av.logging.set_level(av.logging.INFO)
-    av.logging.set_libav_level(av.logging.VERBOSE)
-    try:
-        streams = re.split(r"^ +Stream #0:", stream.container.dumps_format(), flags=re.MULTILINE)
-    finally:
-        av.logging.set_level(level)
-        av.logging.set_libav_level(av.logging.INFO)
+    with _LOG_LEVEL_LOCK:
+        level = av.logging.get_level()
+        av.logging.set_level(av.logging.INFO)
+        av.logging.set_libav_level(av.logging.VERBOSE)
+        try:
+            description = stream.container.dumps_format()
+        finally:
+            av.logging.set_level(level)
+            av.logging.set_libav_level(av.logging.INFO)
+    streams = re.split(r"^ +Stream #0:", description, flags=re.MULTILINE)
     return next(text for text in streams if re.match(rf"{stream.index}\b", text))
 
 

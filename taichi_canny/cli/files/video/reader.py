@@ -131,7 +131,7 @@ def _refusing_lost_packets() -> Iterator[None]:
     """FFmpeg's Matroska reader steps over damage, and says so only in its log."""
     with av.logging.Capture() as logged:
         yield
-    for _, speaker, message in logged:
+    for level, speaker, message in logged:
         # A browser's recording states no size, and always "ends prematurely".
-        if speaker.startswith("matroska") and "prematurely" not in message:
+        if level <= av.logging.ERROR and speaker.startswith("matroska") and "prematurely" not in message:
             raise FileError(f"is corrupt ({message.strip()})")
