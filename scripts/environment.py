@@ -1,5 +1,6 @@
 """Set-up for the other scripts: a virtual environment in `.venv`, and system libraries from conda-forge inside it."""
 
+import ctypes.util
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+OLDEST_PYTHON, NEWEST_PYTHON = "3.10", "3.13"
 
 _CONDA_INSTALL = """
 import asyncio, os, sys, rattler
@@ -21,31 +23,49 @@ os._exit(0)  # its worker threads can crash an interpreter that is shutting down
 """
 
 
-def python(*arguments: object, **variables: object) -> None:
-    """Run the environment's Python in the repository, and stop if it fails."""
+def run(*command: object, **variables: object) -> None:
+    """Run a program in the repository, and stop if it fails."""
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    if status := subprocess.run([PYTHON, *map(str, arguments)], cwd=ROOT, env=environment).returncode:
+    if status := subprocess.run(list(map(str, command)), cwd=ROOT, env=environment).returncode:
         sys.exit(status)
 
 
-def install(requirement: str) -> None:
+def python(*arguments: object, **variables: object) -> None:
+    run(PYTHON, *arguments, **variables)
+
+
+def install(*pip_arguments: str) -> None:
     # Checked first, since an environment made by the wrong Python would outlast the mistake.
-    if not (3, 10) <= sys.version_info[:2] <= (3, 13):
-        sys.exit(f"This needs Python 3.10 to 3.13, and this is {sys.version.split()[0]}. Run this with one of those.")
+    oldest, newest = (tuple(map(int, version.split("."))) for version in (OLDEST_PYTHON, NEWEST_PYTHON))
+    if not oldest <= sys.version_info[:2] <= newest:
+        needed = f"Python {OLDEST_PYTHON} to {NEWEST_PYTHON}"
+        sys.exit(f"This needs {needed}, and this is {sys.version.split()[0]}. Run this with one of those.")
     # An earlier try may have stopped before pip, as Debian's Python does without python3-venv.
     if not shutil.which("pip", path=PYTHON.parent):
         venv.create(VENV, with_pip=True)
-    python("-m", "pip", "install", "--quiet", "--editable", requirement)
+    python("-m", "pip", "install", "--quiet", *pip_arguments)
 
 
-def provide(name: str, *packages: str) -> Path:
-    """Install conda-forge's Linux packages under `.venv/name`, which needs no root, and put them on the paths."""
+def fetch(name: str, *packages: str) -> Path:
+    """Install conda-forge's packages under `.venv/name`, which needs no root."""
     prefix = VENV / name
     done = prefix / "complete"
     if not done.exists():
-        python("-m", "pip", "install", "--quiet", "py-rattler")
+        install("py-rattler")
         python("-c", _CONDA_INSTALL, prefix, *packages)
         done.touch()
+    return prefix
+
+
+def provide(name: str, *packages: str) -> Path:
+    """Fetch Linux packages, and put them on the paths."""
+    prefix = fetch(name, *packages)
     for variable, folder in (("PATH", "bin"), ("LD_LIBRARY_PATH", "lib")):
         os.environ[variable] = os.pathsep.join(filter(None, [str(prefix / folder), os.environ.get(variable)]))
     return prefix
+
+
+def provide_x11() -> None:
+    """Taichi links it, even without a display."""
+    if sys.platform == "linux" and not ctypes.util.find_library("X11"):
+        provide("x11", "xorg-libx11")

@@ -14,7 +14,7 @@ parser.add_argument(
 )
 options, pytest_arguments = parser.parse_known_args()
 
-install(".[test]")
+install("--editable", ".[test]")
 on_linux, drivers = sys.platform == "linux", {}
 if on_linux:
     prefix = provide("vulkan", "mesa-lavapipe", "libvulkan-loader", "spirv-tools", "xorg-libx11")

@@ -29,5 +29,5 @@ def test_the_wrong_python_makes_no_environment(install, tmp_path, monkeypatch, v
 def test_an_environment_without_pip_is_finished(install, tmp_path, capfd):
     venv.create(tmp_path / ".venv")
     with pytest.raises(SystemExit):
-        install("./absent")
+        install("--editable", "./absent")
     assert "not a valid editable requirement" in capfd.readouterr().err

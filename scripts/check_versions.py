@@ -1,0 +1,48 @@
+"""Run a short set of tests at both ends of the versions that pyproject.toml allows. Further arguments go to pytest.
+
+The oldest Python gets the lowest declared version of each dependency, and the newest Python gets the newest.
+"""
+
+import argparse
+
+from environment import NEWEST_PYTHON, OLDEST_PYTHON, VENV, fetch, install, provide_x11, python, run
+
+EXTRAS = ("video", "ray", "bench")
+ENDS = {"oldest": (OLDEST_PYTHON, "lowest-direct"), "newest": (NEWEST_PYTHON, "highest")}
+
+# The command's tests use every dependency and, through `doctor`, every stage. None of these needs torch or JAX.
+TESTS = ("tests/cli", "tests/ops/test_user_cases.py")
+TOO_SLOW = ("interruptions", "benchmark")  # words in the names of tests, or of their files
+
+
+def uv(*arguments: object) -> None:
+    python("-m", "uv", "--quiet", *arguments)
+
+
+def check(end: str, pytest_arguments: list[str]) -> None:
+    version, resolution = ENDS[end]
+    home = VENV / end
+    uv("venv", "--clear", "--python", fetch(f"python{version}", f"python={version}"), home)
+
+    # Only the product's own dependencies are pinned. The test tools state no lower bounds.
+    pins, extras = home / "pins.txt", [f"--extra={name}" for name in EXTRAS]
+    how = "--python", home, "--only-binary=:all:"
+    choice = f"--resolution={resolution}", "--no-deps", "--no-header", "--no-annotate"
+    uv("pip", "compile", *how, "pyproject.toml", *extras, *choice, "--output-file", pins)
+    uv("pip", "install", *how, "--constraints", pins, "--editable", f".[{','.join(EXTRAS)},test-light]")
+    # The reference must be today's OpenCV, which runs on an older NumPy than it asks for.
+    uv("pip", "install", *how, "--no-deps", "--upgrade", "opencv-python-headless")
+
+    print(f"Python {version} with", *pins.read_text().split(), flush=True)
+    selection = *TESTS, "-k", f"not ({' or '.join(TOO_SLOW)})"
+    run(home / "bin/python", "-m", "pytest", "-n", "auto", "--maxprocesses=8", *selection, *pytest_arguments)
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--only", choices=ENDS, help="check one end (default: both)")
+options, pytest_arguments = parser.parse_known_args()
+
+install("uv")
+provide_x11()
+for end in [options.only] if options.only else ENDS:
+    check(end, pytest_arguments)
