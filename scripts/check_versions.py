@@ -5,9 +5,9 @@ The oldest Python gets the lowest declared version of each dependency, and the n
 
 import argparse
 
-from environment import NEWEST_PYTHON, OLDEST_PYTHON, VENV, fetch, install, provide_x11, python, run
+from environment import NEWEST_PYTHON, OLDEST_PYTHON, PYTHON, VENV, fetch, install, provide_x11, python, run
 
-EXTRAS = ("video", "ray", "bench")
+EXTRAS = {"video": "av", "ray": "ray.data", "bench": "matplotlib.figure"}  # each with the module that it provides
 ENDS = {"oldest": (OLDEST_PYTHON, "lowest-direct"), "newest": (NEWEST_PYTHON, "highest")}
 
 # The command's tests use every dependency and, through `doctor`, every stage. None of these needs torch or JAX.
@@ -22,6 +22,7 @@ def uv(*arguments: object) -> None:
 def check(end: str, pytest_arguments: list[str]) -> None:
     version, resolution = ENDS[end]
     home = VENV / end
+    interpreter = home / PYTHON.relative_to(VENV)
     uv("venv", "--clear", "--python", fetch(f"python{version}", f"python={version}"), home)
 
     # Only the product's own dependencies are pinned. The test tools state no lower bounds.
@@ -29,13 +30,16 @@ def check(end: str, pytest_arguments: list[str]) -> None:
     how = "--python", home, "--only-binary=:all:"
     choice = f"--resolution={resolution}", "--no-deps", "--no-header", "--no-annotate"
     uv("pip", "compile", *how, "pyproject.toml", *extras, *choice, "--output-file", pins)
-    uv("pip", "install", *how, "--constraints", pins, "--editable", f".[{','.join(EXTRAS)},test-light]")
+    print(f"Python {version} with", *pins.read_text().split(), flush=True)
+    uv("pip", "install", *how, "--constraints", pins, "--editable", f".[{','.join(EXTRAS)}]")
+    # Checked now, as the test tools may bring a dependency that is missing, and a test may skip if an import fails.
+    run(interpreter, "-c", f"import {', '.join(EXTRAS.values())}")
+
+    uv("pip", "install", *how, "--constraints", pins, "--editable", ".[test-light]")
     # The reference must be today's OpenCV, which runs on an older NumPy than it asks for.
     uv("pip", "install", *how, "--no-deps", "--upgrade", "opencv-python-headless")
-
-    print(f"Python {version} with", *pins.read_text().split(), flush=True)
     selection = *TESTS, "-k", f"not ({' or '.join(TOO_SLOW)})"
-    run(home / "bin/python", "-m", "pytest", "-n", "auto", "--maxprocesses=8", *selection, *pytest_arguments)
+    run(interpreter, "-m", "pytest", "-n", "auto", "--maxprocesses=8", *selection, *pytest_arguments)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
