@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from taichi_canny.ops import resize_large_areas
 from taichi_canny.ops import resize_tables as tables
 from taichi_canny.ops.checks import sides
 from taichi_canny.planning import strip_grid
@@ -47,7 +48,8 @@ def resize(
 
 @operation("resize", "image")
 def _resize(builder: Builder, layout: Any, value_range: Any, size: tuple[int, int], interpolation: Any) -> None:
-    from taichi_canny.kernels import resize as kernels
+    from taichi_canny.kernels.resize import one_pass
+    from taichi_canny.kernels.resize.averaging import BLEND
 
     images, (width, height) = builder.image("image", layout, value_range), size
     if interpolation not in TAPS:
@@ -55,10 +57,14 @@ def _resize(builder: Builder, layout: Any, value_range: Any, size: tuple[int, in
     results = builder.result(images, images.layout, H=height, W=width)
     # OpenCV halves by area when asked for linear, which changes bytes only with two channels.
     taps, averages = TAPS[interpolation], interpolation == "area" or (interpolation, images.channels) == ("linear", 2)
-    tabulate, averaging = _choose_rule(images, width, height, interpolation, averages)
+    tabulate, rule = _choose_rule(images, width, height, interpolation, averages)
+    averaging = {"rule": BLEND, "share": 0.0, "bias": 0.0, "zero": 0} | rule
     columns, rows = tabulate(images.width, width), tabulate(images.height, height)
-    if not averaging and taps > 1:
+    if not rule and taps > 1:
         columns = tables.for_columns(columns, images.width)
+    if rule and resize_large_areas.are_large(builder.device.grid, images, results):
+        resize_large_areas.plan(builder, images, results, columns, rows, averaging)
+        return
     arguments = {
         "source": {"height": images.height, "width": images.width},
         "table": builder.plan.table(np.concatenate([columns, rows])),
@@ -67,16 +73,16 @@ def _resize(builder: Builder, layout: Any, value_range: Any, size: tuple[int, in
     # When enlarging, a band reads `taps - 1` source rows that the one above it has read too.
     least_band = min((taps - 1) * height // images.height, strip_grid.CPU_BAND)
     for src, dst in strip_grid.matching_rows(builder, images, results):
-        method = kernels.Method(taps, averages, strip_grid.pixel_step(src))
+        method = one_pass.Method(taps, averages, strip_grid.pixel_step(src))
         arguments |= {"method": method, **strip_grid.cut(builder, dst, method.span, least_band, method.registers)}
-        builder.launch(kernels.resize, {interpolation: dst.nbytes}, [dst], src=src, dst=dst, size=dst, **arguments)
+        builder.launch(one_pass.resize, {interpolation: dst.nbytes}, [dst], src=src, dst=dst, size=dst, **arguments)
 
 
 def _choose_rule(
     images: Frames, width: int, height: int, interpolation: str, averages: bool
 ) -> tuple[Callable[[int, int], np.ndarray], dict[str, float]]:
-    """The table that OpenCV would use, and the kernel's `Averaging` unless it interpolates."""
-    from taichi_canny.kernels.resize import AREAS, BLOCKS
+    """The table that OpenCV would use, and what the kernel's `Averaging` needs, unless it interpolates."""
+    from taichi_canny.kernels.resize.averaging import AREAS, BLOCKS
 
     across, down = tables.whole_ratio(images.width, width), tables.whole_ratio(images.height, height)
     halves = across == down == 2

@@ -6,6 +6,7 @@ import pytest
 from stage_checks import assert_same, frame_by_frame, noise, rearranged, views_of
 
 import taichi_canny as tc
+from taichi_canny.planning.builder import Builder
 
 FLAGS = {
     "nearest": cv2.INTER_NEAREST,
@@ -111,6 +112,98 @@ def test_few_threads_dirty_scratch_and_a_receipt_change_nothing(rng, method):
         with tc.profile() as receipt:
             assert_same(tc.resize(tc.upload(image), size, method).numpy(), opencv_resize(image, size, method))
         assert f"resize.{method}" in [stage.name for stage in receipt.stages]
+
+
+# (width, height) before and after. Each sum is long enough for every length of run in which its terms are loaded.
+LARGE_AREAS = {
+    "wide": ((1031, 307), (7, 2)),
+    "wide and whole": ((900, 300), (6, 2)),
+    "wide, of two rows": ((1031, 9), (3, 8)),
+    "one row": ((5003, 1), (2, 1)),
+    "narrow": ((211, 307), (8, 2)),
+    "narrow and whole": ((175, 302), (7, 2)),
+}
+# Their rows' sums are not stored.
+THIN_AREAS = {
+    "of three columns": ((37, 461), (21, 3)),
+    "of one column": ((21, 300), (21, 2)),
+    "one column": ((1, 5003), (1, 2)),
+}
+# Whole ratios, with tiles left over at a block's right or bottom.
+LONG_BLOCKS = [((2 * 16411, 6), (2, 2)), ((6, 2 * 16411), (2, 2)), ((100_003, 1), (1, 1)), ((1, 100_003), (1, 1))]
+
+
+def check_areas(image, size, passes, layout=None):
+    with tc.profile() as receipt:
+        result = tc.resize(image.transpose(2, 0, 1).copy() if layout else image, size, "area", layout=layout)
+    assert_same(result.transpose(1, 2, 0) if layout else result, opencv_resize(image, size, "area"), image.shape)
+    assert [stage.name for stage in receipt.stages if not stage.name.endswith(".copy")] == passes
+
+
+@pytest.mark.parametrize("channels, layout", [(1, None), (2, None), (3, None), (4, None), (3, "CHW")])
+@pytest.mark.usefixtures("dirty_scratch")
+def test_large_areas_are_summed_across_and_then_down(rng, channels, layout):
+    for (width, height), size in LARGE_AREAS.values():
+        check_areas(noise(rng, height, width, channels), size, ["resize.rows", "resize.area"], layout)
+
+
+@pytest.mark.parametrize("channels, layout", [(1, None), (3, None), (3, "CHW")])
+@pytest.mark.usefixtures("small_grid")
+def test_large_areas_as_a_gpu_shares_them_out(rng, channels, layout):
+    for changes, passes in ((LARGE_AREAS, ["resize.rows", "resize.area"]), (THIN_AREAS, ["resize.area"])):
+        for (width, height), size in changes.values():
+            check_areas(noise(rng, height, width, channels), size, passes, layout)
+
+
+@pytest.mark.parametrize("channels, layout", [(1, None), (3, None), (3, "CHW")])
+@pytest.mark.usefixtures("dirty_scratch")
+def test_the_longest_blocks_are_summed_in_tiles(rng, channels, layout):
+    for (width, height), size in LONG_BLOCKS:
+        images = [noise(rng, height, width, channels)]
+        # Means just over and just under a half, so that a single pixel shows if it is left out or taken twice.
+        block = np.arange(height * width // (size[0] * size[1])).reshape(height // size[1], width // size[0])
+        for nudge in (1, -1):
+            plane = np.tile(20 + (block < block.size // 2 + nudge), size[::-1]).astype(np.uint8)
+            images.append(np.dstack([plane + 10 * k for k in range(channels)]) if channels > 1 else plane)
+        for image in images:
+            check_areas(image, size, ["resize.tiles", "resize.area"], layout)
+
+
+@pytest.mark.parametrize("before, size", [((1201, 301), (8, 2)), ((301, 301), (12, 2)), ((301, 301), (200, 2))])
+@pytest.mark.usefixtures("small_grid")
+def test_large_areas_add_in_opencvs_order(before, size):
+    # Rows that alternate between two levels put each mean so close to a half that float32's errors decide it.
+    levels = np.arange(0, 255, 8)[:, None, None] + np.arange(before[1])[:, None] % 2
+    levels = np.broadcast_to(levels, (len(levels), *before[::-1])).astype(np.uint8)
+    levels[:, before[1] // 2] = levels[:, 0] + np.arange(before[0]) % 2
+    expected = np.array([opencv_resize(frame, size, "area") for frame in levels])
+    assert_same(tc.resize(levels, size, "area", layout="BHW"), expected)
+
+
+def test_large_areas_of_regions_and_batches_fill_only_their_part_of_out(rng):
+    clips = rng.integers(0, 256, (2, 3, 70, 211, 3), dtype=np.uint8)
+    region = tc.upload(clips, layout="BTHWC")[1:, 1:]
+    for size in [(3, 2), (5, 1)]:
+        canvas = np.full((2, 3, 4, 9, 3), 7, np.uint8)
+        resident, part = tc.upload(canvas, layout="BTHWC"), np.s_[1 : 1 + size[1], 1 : 1 + size[0]]
+        tc.resize(region, size, "area", out=resident[part])
+        expected = frame_by_frame(lambda frame, size=size: opencv_resize(frame, size, "area"), clips[:, :, 1:, 1:])
+        canvas[(..., *part, slice(None))] = expected
+        assert_same(resident.numpy(), canvas)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 1), (1, 7), (8, 8), (13, 11), (500, 3), (1279, 1), (1, 719), (41, 23)])
+@pytest.mark.usefixtures("small_grid")
+def test_no_item_of_an_area_resize_takes_much_more_than_a_row_or_a_column(device, monkeypatch, size):
+    monkeypatch.setattr(device, "grid", device.grid._replace(workers=2**12))  # so that items need not be bundled
+    launches, launch = [], Builder.launch
+    monkeypatch.setattr(Builder, "launch", lambda *args, **named: launches.append(named) or launch(*args, **named))
+    with tc.profile() as receipt:
+        tc.resize(tc.upload(np.zeros((720, 1280), np.uint8)), size, "area")
+    for named in launches:
+        terms = named["src"].nbytes if "src" in named else named["sums"].nbytes // 4
+        assert terms / named["strips"]["count"] <= 1280
+    assert launches and receipt.scratch_bytes <= 2 * 720 * 1280
 
 
 @every_method

@@ -1,0 +1,45 @@
+"""The float32 arithmetic of area averages, rounded step by step as OpenCV rounds it."""
+
+from typing import Any
+
+import taichi as ti
+
+from taichi_canny.kernels.common.memory import Static
+from taichi_canny.kernels.conversion import round_half_even
+from taichi_canny.runtime.compiler.records import Record
+
+# A block's mean is its sum times `share`, plus `bias`, rounded. `zero` is always 0: see `settled`.
+Averaging: Any = Record(rule=ti.i32, share=ti.f32, bias=ti.f32, zero=ti.u32)
+BLEND, BLOCKS, AREAS = range(3)  # the rules
+
+
+@ti.func
+def as_floats(bits):
+    return ti.Vector([ti.bit_cast(bits[k], ti.f32) for k in ti.static(range(bits.n))])
+
+
+@ti.func
+def settled(values, zero):
+    """Floats as they were rounded. No compiler knows that `zero` is 0, so none can fuse or reorder across this."""
+    return ti.Vector([ti.bit_cast(ti.bit_cast(values[k], ti.u32) ^ zero, ti.f32) for k in ti.static(range(values.n))])
+
+
+@ti.func
+def add_product(total, values, weights, zero):
+    return settled(total + settled(values * weights, zero), zero)
+
+
+@ti.func
+def to_levels(values):
+    return ti.min(round_half_even(values), 255)
+
+
+@ti.func
+def block_levels(totals, averaging: Static):
+    return to_levels(settled(totals * averaging.share, averaging.zero) + averaging.bias)
+
+
+@ti.func
+def later_weight(tap, count, inner, last):
+    """The weight of any tap of an area but the first. It is 0 past the last."""
+    return ti.select(tap + 1 < count, inner, ti.select(tap + 1 == count, last, 0.0))

@@ -1,0 +1,88 @@
+"""Planning for area averages that put so many pixels into one that no thread should take a whole area."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from taichi_canny.ops import resize_tables as tables
+from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.frames import Frames, is_interleaved
+from taichi_canny.planning.strip_grid import pixel_step
+from taichi_canny.planning.view import View
+from taichi_canny.runtime.device import Grid
+
+MAX_ONE_PASS_STEPS = 256  # loads that wait for each other, in a thread that sums a whole area
+ROW_STEPS = 3  # what it costs such a thread to start a row, which is not yet in the cache
+WIDE = 24  # pixels in an area's row, from which neighbouring threads of one pass share no cache lines
+LONG = 64  # and from which a GPU has too few rows' sums to hide one thread's loads behind the others'
+LONG_RUNS, SHORT_RUNS, SHORT_ROWS = (64, 8), (4,), 4
+MAX_BLOCK_SIDE, TILE_PIXELS = 2**14, 2**12
+WARP = 32
+
+
+def are_large(grid: Grid, images: Frames, results: Frames) -> bool:
+    across, down = -(-images.width // results.width), -(-images.height // results.height)
+    slow = (across + ROW_STEPS) * down > MAX_ONE_PASS_STEPS
+    if grid.contiguous:  # the CPU has few threads to keep busy, and one pass is less work for narrow areas
+        return (slow and across >= WIDE) or down > MAX_BLOCK_SIDE
+    return slow or across >= WIDE
+
+
+def plan(
+    builder: Builder,
+    images: Frames,
+    results: Frames,
+    columns: np.ndarray,
+    rows: np.ndarray,
+    averaging: dict[str, float],
+) -> None:
+    """`columns` and `rows` are the tables of the two axes."""
+    from taichi_canny.kernels.resize.averaging import BLOCKS
+    from taichi_canny.kernels.resize.large_areas import Summing, average_down, sum_across, sum_tiles
+
+    grid, whole = builder.device.grid, averaging["rule"] == BLOCKS
+    # Where sums are few and long, small blocks spread them over all of a GPU, and leave each thread many registers.
+    spread = grid.heavy._replace(block=min(grid.block, WARP))
+    tiles = _tiles(images, results) if whole else None
+    summed_rows = results.height * tiles["down"] * tiles["across"] if tiles else images.height
+    table = builder.plan.table(np.concatenate([columns, tables.blocks(summed_rows, results.height) if tiles else rows]))
+    # Narrower areas would need scratch of over twice the frame's size, and their rows are quickly summed on the way.
+    sum_bytes = 4 * summed_rows * results.width * images.channels
+    stored = bool(tiles) or (images.width >= 2 * results.width and sum_bytes <= builder.device.max_buffer)
+    for source, target in builder.parts(images, results, scratch_per_frame=sum_bytes if stored else 0):
+        src = builder.read(source)
+        summing = Summing(whole, pixel_step(src), LONG_RUNS)
+        terms: dict[str, Any] = {"src": src}
+        if stored:
+            sums = builder.plan.scratch((math.prod(source.batch) * sum_bytes,))
+            kernel, name = (sum_tiles, "tiles") if tiles else (sum_across, "rows")
+            work: dict[str, Any] = {"summing": summing, "grid": spread}
+            if not tiles and (grid.contiguous or images.width < LONG * results.width):
+                work = {"summing": summing._replace(runs=SHORT_RUNS, rows=SHORT_ROWS), "grid": grid}
+            work |= {"tiles": tiles} if tiles else {"averaging": averaging}
+            work["strips"] = _strips(src, summed_rows, results.width, work["summing"].rows)
+            builder.launch(kernel, {name: sums.nbytes}, [], src=src, sums=sums, size=src, table=table, **work)
+            terms = {"sums": sums, "rows": summed_rows}
+        with builder.write(target, images.channels, interleaved=is_interleaved(src), tidy=False) as dst:
+            work = {"strips": _strips(dst, results.height, results.width, 1), "summing": summing, "grid": spread}
+            work |= {"table": table, "averaging": averaging, "stored": stored}
+            builder.launch(average_down, {"area": dst.nbytes}, [dst], dst=dst, size=dst, **terms, **work)
+
+
+def _tiles(images: Frames, results: Frames) -> dict[str, int] | None:
+    """For whole ratios, the kernel's `Tiles` if a block's row or column is too long for one thread."""
+    block_width, block_height = images.width // results.width, images.height // results.height
+    if max(block_width, block_height) <= MAX_BLOCK_SIDE:
+        return None
+    width = min(block_width, TILE_PIXELS)
+    height = TILE_PIXELS // width
+    down, across = -(-block_height // height), -(-block_width // width)
+    return {"height": height, "width": width, "down": down, "across": across, "block_height": block_height}
+
+
+def _strips(part: View, height: int, width: int, band: int) -> dict[str, int]:
+    """In each of a part's planes, an item for every `band` of `height` rows and every byte of `width` pixels."""
+    planes, down, across = part.shape[-1] // pixel_step(part), -(-height // band), width * pixel_step(part)
+    count = math.prod(part.shape[:-3]) * planes * down * across
+    return {"count": count, "planes": planes, "down": down, "across": across, "band": band}
