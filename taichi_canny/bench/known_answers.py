@@ -51,7 +51,7 @@ DIGESTS = {
     "pack_chw": (replace(_RGB, stage="pack_chw"), "62dc4a6c82d0af7a"),
     "auto_thresholds, median": (replace(_GRAY, stage="auto_thresholds", method="median"), "3288910c588cd446"),
     "auto_thresholds, otsu": (replace(_GRAY, stage="auto_thresholds", method="otsu"), "7abd6a25639b28ef"),
-    "auto_thresholds, quantile": (replace(_GRAY, stage="auto_thresholds", method="quantile"), "46e2cd0b08084bf3"),
+    "auto_thresholds, quantile": (replace(_GRAY, stage="auto_thresholds", method="quantile"), "84222c883411bf2d"),
 }
 CHECKS = (*DIGESTS, "edge_points")
 

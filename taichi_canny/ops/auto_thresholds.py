@@ -50,8 +50,8 @@ def auto_thresholds(
         "otsu": 0.5 and 1 times Otsu's level, the lowest that best splits the levels into two classes.
         Both pool the channels, stop at white (255 or 65535), and are then multiplied by 12 for aperture 5 and by
         160 for aperture 7.
-        "quantile": 0.4 and 1 times a quantile of the gradient magnitude, taken from 64 bins that reach to the
-        image's largest magnitude.
+        "quantile": 0.4 and 1 times `np.quantile` of the gradient magnitudes. It is exact to 1/256 for 8-bit levels
+        with aperture 3 and L1, and otherwise within 1%. Where it is 0, `canny` keeps every edge, however faint.
     low_factor, high_factor
         Replace the method's two factors. From 0 to 1000, and taken as fractions: 0.67 is exactly 67/100.
     quantile
@@ -97,6 +97,25 @@ def _factor(name: str, value: Any, default: float) -> dict[str, int]:
     return {"numerator": fraction.numerator, "denominator": fraction.denominator, "exponent": exponent}
 
 
+def _rank(quantile: Fraction, samples: int) -> dict[str, int]:
+    """The kernel's `skipped` and `weight`, which is rounded up so that a whole result does not fall just short."""
+    position, parts = quantile.numerator * (samples - 1), quantile.denominator
+    weight = -(-(position % parts) * 2**32 // parts)
+    return {"skipped": samples - 1 - position // parts, "weight": min(weight, 2**32 - 1)}
+
+
+def _key_search(grid: Grid, maths: Any, samples: int) -> tuple[int, int]:
+    """The levels of the quantile's histogram, and the rounds of counting that find every bit of a key."""
+    from taichi_canny.kernels.auto_thresholds.histogram import SLICED_LEVELS
+    from taichi_canny.kernels.auto_thresholds.magnitudes import key_bits
+    from taichi_canny.kernels.auto_thresholds.quantile import DIGIT_BITS
+
+    keys = 2 ** key_bits(maths)
+    if grid.contiguous and samples >= keys:  # a smaller frame would not repay so long a histogram
+        return keys, 1
+    return SLICED_LEVELS, -(-(key_bits(maths) - 1) // DIGIT_BITS)
+
+
 def _sliced_readers(grid: Grid, frames: int, units: int, bins: int) -> int:
     """Per frame, in whole bundles. Those can fill the device so badly that a few shorter rounds are quicker."""
     from taichi_canny.kernels.auto_thresholds.histogram import BUNDLE, MAX_SLICED_UNITS, SLICED_LEVELS
@@ -115,7 +134,7 @@ def _readers_and_copies(way: str, grid: Grid, frames: int, units: int, bins: int
     if way == "shared":
         return min(threads, units), max(min(4 * units // bins, threads // THREADS_PER_SHARED_COPY), 1)
     readers = max(min(threads, units // bins), 1)
-    return readers, readers * (4 if bins <= min(units, 256) else 1)
+    return readers, readers * (4 if bins <= min(units, 4096) else 1)
 
 
 def _to_picture_scale(view: View) -> steps.Step:
@@ -145,7 +164,7 @@ def _thresholds(
 ) -> None:
     from taichi_canny.kernels.auto_thresholds import choose
     from taichi_canny.kernels.auto_thresholds.histogram import STACKED_UNITS, UNIT_ROWS
-    from taichi_canny.kernels.auto_thresholds.magnitudes import BINS, SPARE_WORDS
+    from taichi_canny.kernels.auto_thresholds.magnitudes import SPARE_WORDS
     from taichi_canny.kernels.auto_thresholds.sum_tree import FAN, Census
 
     images = builder.image("image", layout, value_range, DEPTHS)
@@ -159,14 +178,15 @@ def _thresholds(
     samples = images.height * images.width * (1 if of_gradient else images.channels)
     rule = {
         "samples": samples,
-        "skipped": max(samples - 1 - math.floor(_number("quantile", quantile, QUANTILE, 1) * samples), 0),
+        **_rank(_number("quantile", quantile, QUANTILE, 1), samples),
         "gain": GAINS[maths.aperture],
         "least": float(builder.specs["image"].dtype in levels.FLOATS),
     }
-    bins = BINS if of_gradient else 2**16 if maths.wide else 2**8
+    grid = builder.device.grid._replace(simd=of_gradient and maths.lanes == 2)
+    bins, rounds = _key_search(grid, maths, samples) if of_gradient else (2**16 if maths.wide else 2**8, 0)
     way = "private" if builder.device.backend == "cpu" else "shared" if bins > 2**8 else "sliced"
     # Small leaves are more work in all, but less for each thread.
-    census = Census(bins, leaf=0 if method != "otsu" else 4 if way == "sliced" else FAN)
+    census = Census(bins, leaf=0 if method != "otsu" else 4 if way == "sliced" else FAN, rounds=rounds)
     fixed = {
         "low_factor": _factor("low_factor", low_factor, FACTORS[method][0]),
         "high_factor": _factor("high_factor", high_factor, FACTORS[method][1]),
@@ -183,16 +203,15 @@ def _thresholds(
     pair = [Frames(view.splice(rank, rank, [1] * 3, [0] * 3), images.layout, "float32") for view in outputs]
 
     strips = -(-images.width // maths.strip)
-    magnitudes = of_gradient * (images.height * strips * maths.span + SPARE_WORDS)  # in each of a frame's planes
-    least_scratch = 4 * (census.words + max(census.levels, 1024) + maths.words * magnitudes * 9 // 8)
+    key_words = of_gradient * (images.height * strips * (maths.strip // 2) + SPARE_WORDS)  # of a frame
+    least_scratch = 4 * (census.words + max(census.levels, 1024) + key_words * 9 // 8)
     for source, *targets in builder.parts(images, *pair, scratch_per_frame=least_scratch):
         src, frames = builder.read(source), math.prod(source.batch)
         passes: dict[str, int] = {}
         if of_gradient:
             band = band_rows(builder, source, maths.strip)
-            peaks = strips * -(-images.height // band)
-            stored = builder.plan.scratch((maths.words, frames * (magnitudes + peaks)), "uint32")
-            passes = {"magnitude": stored.nbytes, "peak": 4 * maths.words * frames}
+            stored = builder.plan.scratch((frames * key_words,), "uint32")
+            passes = {"magnitude": stored.nbytes}
             arguments = {"stored": stored, "band": band, "samples": samples_of(src), "maths": maths}
             count = {"units": strips * -(-images.height * maths.strip // 32)}
         else:
@@ -201,7 +220,7 @@ def _thresholds(
             arguments = {}
             stacks = planes * -(-images.height // (STACKED_UNITS * UNIT_ROWS)) * -(-row_bytes // 4)
             count = {"units": STACKED_UNITS * stacks, "row_bytes": row_bytes}
-        readers, copies = _readers_and_copies(way, builder.device.grid, frames, count["units"], census.levels)
+        readers, copies = _readers_and_copies(way, grid, frames, count["units"], census.levels)
         copy_bytes = frames * copies * census.levels * (2 if way == "sliced" else 4)
         state = builder.plan.scratch((4 * frames * census.words + copy_bytes,))
         histogram_bytes = 4 * frames * census.levels
@@ -209,6 +228,11 @@ def _thresholds(
             ("clear", way == "shared", histogram_bytes + copy_bytes),
             ("count", True, copy_bytes),
             ("merge", True, histogram_bytes),
+            *(
+                (choose.in_round(name, turn), True, nbytes)
+                for turn in range(1, rounds)
+                for name, nbytes in (("count", copy_bytes), ("merge", histogram_bytes))
+            ),
             ("tree", census.stores_sums, histogram_bytes * 3 // 15),
             ("score", method == "otsu", histogram_bytes * 9 // 15),
             ("choose", True, 8 * frames),
@@ -217,7 +241,7 @@ def _thresholds(
         arguments |= {"count": count | {"readers": readers, "copies": copies}, "passes": tuple(passes), **fixed}
         with builder.write(targets[0]) as low, builder.write(targets[1]) as high:
             views = {"src": src, "low": low, "high": high, "state": state, "size": src}
-            builder.launch(choose.thresholds, passes, [low, high], **views, **arguments)
+            builder.launch(choose.thresholds, passes, [low, high], grid=grid, **views, **arguments)
     if rescales:
         for view, result in zip(outputs, results, strict=True):
             builder.plan.steps.append(_to_picture_scale(view))

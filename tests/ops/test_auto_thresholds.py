@@ -7,6 +7,7 @@ import cv2
 import models
 import numpy as np
 import pytest
+import skimage.data
 from array_kinds import KINDS, assert_same, make, opencv_edges
 from numpy.testing import assert_array_equal
 from PIL import Image
@@ -31,15 +32,24 @@ def otsu_level(image):
     return chosen
 
 
+def magnitudes_of(image, aperture, l2):
+    return models.magnitude(*models.gradients(image, aperture, l2), l2)
+
+
 def quantile_level(image, aperture, l2, quantile):
-    magnitudes = np.sort(models.magnitude(*models.gradients(image, aperture, l2), l2), axis=None)
-    own, peak = int(magnitudes[min(math.floor(quantile * magnitudes.size), magnitudes.size - 1)]), int(magnitudes[-1])
-    power = 2 if l2 else 1
-    its_bin = sum(126**power * own >= (2 * b - 1) ** power * peak for b in range(1, 64))
-    if l2:  # the root's first 24 bits
-        spare = 24 - math.isqrt(peak).bit_length()
-        peak = Fraction(math.isqrt(peak << 2 * spare), 2**spare)
-    return peak * Fraction(its_bin + 1, 64) * (16 if aperture == 7 else 1)
+    """`np.quantile` in 256ths, of magnitudes that keep only their leading bits and are then raised to the next step."""
+    kept = 7 if l2 else 11 if (image.dtype, aperture) == (np.uint8, 3) else 8
+
+    def length(magnitude):
+        dropped = max(magnitude.bit_length() - kept, 0)
+        magnitude = (magnitude >> dropped) + 1 << dropped if dropped else magnitude
+        return math.isqrt((magnitude << 16) - 1) + 1 if l2 and magnitude else magnitude << 8
+
+    ordered = np.sort(magnitudes_of(image, aperture, l2), axis=None)
+    position = quantile * (ordered.size - 1)
+    lower, upper = (length(int(ordered[rank])) for rank in (math.floor(position), math.ceil(position)))
+    level = lower + ((upper - lower) * math.ceil(position % 1 * 2**32) >> 32)
+    return Fraction(level, 256) * (16 if aperture == 7 else 1)
 
 
 def rounded_down(value):
@@ -85,40 +95,77 @@ def test_levels_follow_their_definitions(rng, dirty_scratch, method, dtype):
         check(rng.integers(0, np.iinfo(dtype).max + 1, shape, dtype), method, aperture=int(rng.choice([5, 7])))
 
 
-@pytest.mark.parametrize(
+every_kind_of_magnitude = pytest.mark.parametrize(
     "dtype, channels, aperture, l2",
     [
         (np.uint8, 1, 3, False),
+        (np.uint8, 1, 3, True),
         (np.uint8, 3, 5, False),
         (np.uint8, 2, 7, True),
+        (np.uint16, 1, 3, True),
         (np.uint16, 1, 5, False),
         (np.uint16, 1, 5, True),
     ],
 )
+
+
+def check_quantile(image, quantile, aperture=3, l2=False):
+    """The promise to users, and then every bit."""
+    options = {"aperture": aperture, "l2": l2, "quantile": quantile}
+    lengths = magnitudes_of(image, aperture, l2).astype(float) ** (0.5 if l2 else 1) * (16 if aperture == 7 else 1)
+    high = tc.auto_thresholds(image, "quantile", **options)[1]
+    assert high == pytest.approx(np.quantile(lengths, quantile), rel=0.008, abs=0.07)
+    check(image, "quantile", **options)
+
+
+@every_kind_of_magnitude
 def test_the_quantile_follows_its_definition(rng, dirty_scratch, dtype, channels, aperture, l2):
     for height, width, *_ in SHAPES:
         for quantile in (0, 0.3, 0.7, 0.97, 1):
-            check(scene(rng, (height, width, channels), dtype), "quantile", aperture=aperture, l2=l2, quantile=quantile)
+            check_quantile(scene(rng, (height, width, channels), dtype), quantile, aperture, l2)
 
 
-@pytest.mark.parametrize("dtype, aperture, l2", [(np.uint8, 3, False), (np.uint16, 5, False), (np.uint16, 5, True)])
-def test_a_magnitude_on_the_border_between_two_bins_takes_the_upper(dtype, aperture, l2):
-    unit = np.iinfo(dtype).max // 126
-    for step in (unit * odd + nudge for odd in (1, 41, 83, 125) for nudge in (-1, 0)):
-        row = np.repeat(np.array([126 * unit, 0, step], dtype), 8)[None]
-        # The largest step's two highest magnitudes are the top 2 of 24, and the other's follow somewhere below.
-        for above in range(2, 10):
-            check(row, "quantile", aperture=aperture, l2=l2, quantile=round((23.5 - above) / 24, 4))
+@every_kind_of_magnitude
+def test_the_quantile_is_as_precise_at_every_contrast(rng, dtype, channels, aperture, l2):
+    for bits in range(1, np.iinfo(dtype).bits + 1):
+        for shape in ((9, 11, channels), (64, 65, channels)):  # the CPU counts small frames in rounds, as a GPU does
+            two_levels = rng.integers(0, 2, shape, dtype) * dtype(2**bits - 1)  # they give the steepest gradients
+            check_quantile(two_levels, 1, aperture, l2)
+            check_quantile(rng.integers(0, 2**bits, shape, dtype), round(rng.uniform(), 3), aperture, l2)
 
 
-def test_steps_of_every_height_beside_the_steepest_edges_take_their_own_bins():
-    # The bins of 8-bit magnitudes at aperture 3 come from one product, whose error grows with the peak.
-    steps = np.arange(256, dtype=np.uint8)
-    for corner in (255, 254, 252, 251, 189):
-        frames = np.zeros((256, 4, 32), np.uint8)
-        frames[:, 2:, :2] = corner
-        frames[:, 2:, 6:] = steps[:, None, None]
-        check_batch(tc.auto_thresholds(frames, "quantile", layout="BHW"), frames, "quantile")
+@every_kind_of_magnitude
+def test_a_quantile_between_two_distant_magnitudes_is_interpolated(dtype, channels, aperture, l2):
+    row = np.repeat(np.array([0, np.iinfo(dtype).max, np.iinfo(dtype).max - 3], dtype), 8)
+    for height in (1, 200):
+        image = np.tile(row[None, :, None], (height, 1, channels))
+        ordered = np.sort(magnitudes_of(image, aperture, l2), axis=None)
+        gaps = np.flatnonzero(np.diff(ordered))
+        assert len(gaps) >= 2
+        for rank in gaps.tolist():
+            for way in (0, 1e-5, 0.5, 0.999):
+                check_quantile(image, (rank + way) / (ordered.size - 1), aperture, l2)
+
+
+def test_a_hot_pixel_does_not_move_the_quantile():
+    image = skimage.data.camera().astype(np.uint16) * 4
+    before = tc.auto_thresholds(image, "quantile")
+    image[100, 100] = 65535
+    assert tc.auto_thresholds(image, "quantile") == before
+    check_quantile(image, 0.7)
+
+
+@pytest.mark.parametrize("l2", [False, True])
+def test_a_quantile_of_zero_keeps_every_ridge_and_the_largest_magnitude_keeps_none(l2):
+    drawing = np.zeros((40, 50), np.uint8)
+    drawing[5:12, 5:12], drawing[20:30, 25:40] = 1, 201
+    low, high = tc.auto_thresholds(drawing, "quantile", l2=l2)
+    assert (low, high) == (0, 0)
+    edges = tc.canny(drawing, low, high, l2=l2)
+    assert_array_equal(edges, cv2.Canny(drawing, 0, 0, L2gradient=l2))
+    assert edges[:15].any() and edges[15:].any() and not edges[:, 42:].any()
+    for image in (drawing, drawing & 1):
+        assert not tc.canny(image, *tc.auto_thresholds(image, "quantile", l2=l2, quantile=1), l2=l2).any()
 
 
 def test_known_answers():
@@ -129,7 +176,8 @@ def test_known_answers():
     assert found([100], "median") == (67, 133)
     assert found([100], "median", aperture=5) == (804, 1596)
     assert found([250], "median", aperture=7) == (167 * 160, 255 * 160)
-    assert found([0] * 8 + [160] * 8, "quantile") == (4, 10)  # most pixels are in the first of 64 bins up to 640
+    assert found([0, 5, 10, 15, 20, 25], "quantile") == (16, 40)
+    assert found([0, 0, 0, 160, 160], "quantile", quantile=0.625) == (128, 320)  # halfway from 0 to 640
 
 
 def test_otsu_is_opencvs_level(rng):

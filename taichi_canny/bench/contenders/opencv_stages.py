@@ -116,11 +116,11 @@ def _otsu_thresholds(image: np.ndarray) -> tuple[float, float]:
 
 def _quantile_thresholds(image: np.ndarray) -> tuple[float, float]:
     dx, dy = cv2.spatialGradient(image, borderType=cv2.BORDER_REPLICATE)
-    counts = np.bincount((np.abs(dx) + np.abs(dy)).ravel())
-    largest = len(counts) - 1
-    quantile = int(np.argmax(10 * np.cumsum(counts) > 7 * image.size))
-    its_bin = (126 * quantile + largest) // max(1, 2 * largest)
-    return largest * (its_bin + 1) / 160, largest * (its_bin + 1) / 64
+    running = np.cumsum(np.bincount((np.abs(dx) + np.abs(dy)).ravel()))  # far quicker than `np.quantile`'s partition
+    rank, tenths = divmod(7 * (image.size - 1), 10)
+    lower, upper = np.searchsorted(running, [rank, min(rank + 1, image.size - 1)], side="right").tolist()
+    tenfold = 10 * lower + tenths * (upper - lower)
+    return tenfold / 25, tenfold / 10
 
 
 def _edge_pixels(case: Case) -> Operation:

@@ -12,16 +12,23 @@ from taichi_canny.kernels.auto_thresholds.histogram import (
     shared_pass,
     sliced_pass,
 )
-from taichi_canny.kernels.auto_thresholds.magnitudes import magnitude_pass, peak_of, peak_pass
+from taichi_canny.kernels.auto_thresholds.magnitudes import POINT, magnitude_pass
 from taichi_canny.kernels.auto_thresholds.otsu import otsu_level, score_pass
+from taichi_canny.kernels.auto_thresholds.quantile import quantile_of
 from taichi_canny.kernels.auto_thresholds.sum_tree import level_below, tree_pass
 from taichi_canny.kernels.common.memory import Rows, Size, Static, Words, frame_start, share
 from taichi_canny.runtime.compiler.records import Record
 
 # numerator / denominator * 2^exponent, where the fraction is 0 or from 1/2 to 1, and its terms are under 2^16.
 Factor: Any = Record(numerator=ti.u32, denominator=ti.u32, exponent=ti.i32)
-# A frame's samples, how many of them lie above the quantile, the aperture's gain, and the least result that is not 0.
-Rule: Any = Record(samples=ti.u32, skipped=ti.u32, gain=ti.u32, least=ti.f32)
+# A frame's samples, the aperture's gain, and the least result that is not 0. The quantile lies `weight` / 2^32 of
+# the way from the sample that has `skipped` above it to the next.
+Rule: Any = Record(samples=ti.u32, gain=ti.u32, least=ti.f32, skipped=ti.u32, weight=ti.u32)
+
+
+def in_round(name: str, turn: int) -> str:
+    """What a pass is called in a round of counting: "count", "count2" and so on."""
+    return f"{name}{turn + 1}" if turn else name
 
 
 @ti.func
@@ -39,34 +46,18 @@ def scale(value, exponent, factor: Static):
 
 
 @ti.func
-def square_root(low, high):
-    """The root of a two-word number as (its first 24 bits, exponent). A device's own root differs between backends."""
-    root, rest, exponent = ti.u32(0), ti.u32(0), 32
-    while root < 2**23 and exponent > -24:
-        rest, high, low = (rest << 2) | (high >> 30), (high << 2) | (low >> 30), low << 2
-        root, exponent = 2 * root, exponent - 1
-        if rest > 2 * root:
-            root, rest = root + 1, rest - 2 * root - 1
-    return root, exponent
-
-
-@ti.func
 def chosen_value(state: Static, frame, rule: Static, method: Static, maths: Static, census: Static):
     """What the factors multiply, as (value, exponent)."""
     value, exponent = ti.u32(0), 0
     if ti.static(method == "median"):
         for turn in range(2):
-            value += ti.u32(level_below(state, frame, (rule.samples - ti.u32(turn)) >> 1, census))
+            value += ti.u32(level_below(state, frame, (rule.samples - ti.u32(turn)) >> 1, census)[0])
         exponent = -1
     elif ti.static(method == "otsu"):
         value = otsu_level(state, frame, rule.samples, census) * rule.gain
     else:
-        peak = peak_of(state, frame, maths, census)
-        value = peak[0]
-        if ti.static(maths.l2):
-            value, exponent = square_root(peak[0], peak[1])
-        value *= ti.u32(level_below(state, frame, rule.skipped, census) + 1)
-        exponent += ti.static(-2 if maths.aperture == 7 else -6)
+        value = quantile_of(state, frame, rule.skipped, rule.weight, maths, census)
+        exponent += ti.static(4 if maths.aperture == 7 else 0) - POINT
     return value, exponent
 
 
@@ -93,22 +84,21 @@ def thresholds(
     grid: Static,
     passes: Static,
 ):
-    source = ti.static([src, src_at, stored])
     if ti.static("magnitude" in passes):
-        magnitude_pass(src, src_at, stored, state, size, samples, maths, census, grid.heavy)
-    if ti.static("peak" in passes):
-        peak_pass(stored, state, size, maths, census, grid.heavy)
+        magnitude_pass(src, src_at, stored, size, samples, maths, grid.heavy)
     if ti.static("clear" in passes):
         clear_pass(state, size, count, census, grid)
-    if ti.static("count" in passes):
-        if ti.static(way == "sliced"):
-            sliced_pass(source, state, size, count, maths, census, grid.heavy)
-        elif ti.static(way == "private"):
-            private_pass(source, state, size, count, maths, census, grid)
-        else:
-            shared_pass(src, src_at, state, size, count, census, grid.heavy)
-    if ti.static("merge" in passes):
-        merge_pass(state, size, count, way, census, grid.heavy)
+    for turn in ti.static(range(max(census.rounds, 1))):
+        source, this_round = ti.static([src, src_at, stored, rule], census._replace(turn=turn))
+        if ti.static(in_round("count", turn) in passes):
+            if ti.static(way == "sliced"):
+                sliced_pass(source, state, size, count, maths, this_round, grid.heavy)
+            elif ti.static(way == "private"):
+                private_pass(source, state, size, count, maths, this_round, grid)
+            else:
+                shared_pass(src, src_at, state, size, count, census, grid.heavy)
+        if ti.static(in_round("merge", turn) in passes):
+            merge_pass(state, size, count, way, this_round, grid.heavy)
     if ti.static("tree" in passes):
         tree_pass(state, size, census, grid.heavy)
     if ti.static("score" in passes):

@@ -1,6 +1,6 @@
 """Counting levels: into many copies of each frame's histogram, which follow the records, and then into one.
 
-Samples come in units of eight words. There are three ways to count them:
+Samples come in units: eight words of an image, or 32 keys of magnitudes. There are three ways to count them:
 "sliced", on a GPU, counts 32 samples at once in registers, since an atomic for each would take longer than Canny.
 "private", on the CPU, gives each reader copies of its own. "shared", for 16 bits on a GPU, uses atomics.
 """
@@ -9,7 +9,9 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_canny.kernels.auto_thresholds.magnitudes import BINS, frame_words, pack_bins, peak_of, read_magnitudes
+from taichi_canny.kernels.auto_thresholds.magnitudes import frame_words, read_keys
+from taichi_canny.kernels.auto_thresholds.quantile import levels_of_keys, search_before
+from taichi_canny.kernels.auto_thresholds.sum_tree import histogram_start
 from taichi_canny.kernels.canny.lanes import truth
 from taichi_canny.kernels.common.memory import Static, ceil_divide, divide, frame_start, locate, read_words, share
 from taichi_canny.runtime.compiler.records import Record
@@ -21,7 +23,6 @@ UNIT_ROWS = 8
 STACKED_UNITS = 2  # above each other, so that a warp's patch is squarer, and so has fewer levels
 SLICED_LEVELS = 64  # that one thread counts
 MAX_SLICED_UNITS = 2047  # for one reader, whose counts have 16 bits
-MAX_WORDS_AHEAD = 16  # more would not fit in registers beside the counts
 NEIGHBOURS = 32  # threads that run in step
 BUNDLE = 8  # sliced copies that lie interleaved, so that their readers' stores fill 32-byte sectors
 COPIES_PER_ITEM = 128  # many, because the atomics that end each item queue at a few cache lines
@@ -47,26 +48,25 @@ def read_levels(src: Static, src_at: Static, size: Static, count: Static, start,
 
 @ti.func
 def open_frame(source: Static, state: Static, size: Static, frame, maths: Static, census: Static):
-    """Where a frame starts, and any peak. `source` is the image's words, its `Rows`, and the stored magnitudes."""
-    if ti.static(census.levels == BINS):
-        return frame * frame_words(size, maths), peak_of(state, frame, maths, census)
+    """Where a frame starts, and any search so far. `source` is the image's words and `Rows`, the keys and the rule."""
+    if ti.static(census.rounds):
+        return frame * frame_words(size, maths), search_before(state, frame, source[3].skipped, census)
     else:
         return frame_start(source[1], size, frame), 0
 
 
 @ti.func
 def fetch_unit(source: Static, size: Static, count: Static, start, unit, maths: Static, census: Static):
-    src, src_at, stored = ti.static(source)
-    if ti.static(census.levels == BINS):
-        return read_magnitudes(stored, size, start, unit, maths)
+    if ti.static(census.rounds):
+        return read_keys(source[2], size, start, unit, maths)
     else:
-        return read_levels(src, src_at, size, count, start, unit)
+        return read_levels(source[0], source[1], size, count, start, unit)
 
 
 @ti.func
-def levels_of(fetched, peak, maths: Static, census: Static):
-    if ti.static(census.levels == BINS):
-        return pack_bins(fetched, peak, maths)
+def levels_of(fetched, search, census: Static):
+    if ti.static(census.rounds):
+        return levels_of_keys(fetched, search, census)
     else:
         return fetched
 
@@ -84,7 +84,7 @@ def clear_histograms(state: Static, size: Static, worker, census: Static, grid: 
     index, stop, step = share(worker, size.frames * census.levels, grid)
     while index < stop:
         frame, level = divide(index, census.levels)
-        state[frame * census.words + level] = ti.u32(0)
+        state[histogram_start(frame, census) + level] = ti.u32(0)
         index += step
 
 
@@ -129,16 +129,13 @@ def sliced_pass(
             if copy < copies:
                 frame, unit = divide(copy, count.copies)
                 counts = [ti.Vector.zero(ti.u32, 8) for _ in ti.static(range(4))]
-                start, peak = open_frame(source, state, size, frame, maths, census)
+                start, search = open_frame(source, state, size, frame, maths, census)
                 fetched = fetch_unit(source, size, count, start, ti.min(unit, count.units - 1), maths, census)
                 while unit < count.units:
-                    if ti.static(fetched.n > MAX_WORDS_AHEAD):
-                        fetched = fetch_unit(source, size, count, start, unit, maths, census)
-                    bits = bit_planes(levels_of(fetched, peak, maths, census), ti.u32(count.units >> 31))
+                    bits = bit_planes(levels_of(fetched, search, census), ti.u32(count.units >> 31))
                     unit += count.copies
-                    if ti.static(fetched.n <= MAX_WORDS_AHEAD):  # the next unit loads while this one is counted
-                        if unit < count.units:
-                            fetched = fetch_unit(source, size, count, start, unit, maths, census)
+                    if unit < count.units:  # the next unit loads while this one is counted
+                        fetched = fetch_unit(source, size, count, start, unit, maths, census)
                     ones, fours, runs = decode(bits[0], bits[1]), decode(bits[2], bits[3]), decode(bits[4], bits[5])
                     if ti.static(ways == 4):
                         ours = (bits[4] ^ truth((way & 1) == 0)) & (bits[5] ^ truth(way < 2))
@@ -159,7 +156,7 @@ def sliced_pass(
 def private_pass(
     source: Static, state: Static, size: Static, count: Static, maths: Static, census: Static, grid: Static
 ):
-    """A reader with four copies gives one to each byte of a word, so that equal samples do not wait for each other."""
+    """A reader with four copies fills them in turn, so that equal samples do not wait for each other."""
     bits = ti.static(16 if census.levels > 256 else 8)
     ti.loop_config(block_dim=grid.block)
     for worker in range(grid.workers):
@@ -172,11 +169,12 @@ def private_pass(
             apart = ti.select(own == 4, census.levels, 0)
             for index in range(first, first + own * census.levels):
                 state[index] = ti.u32(0)
-            start, peak = open_frame(source, state, size, frame, maths, census)
+            start, search = open_frame(source, state, size, frame, maths, census)
             for unit in range(reader * each, ti.min((reader + 1) * each, count.units)):
-                words = levels_of(fetch_unit(source, size, count, start, unit, maths, census), peak, maths, census)
-                for k, place in ti.static(ti.ndrange(8, 32 // bits)):
-                    at = first + place * apart + ti.i32((words[k] >> (bits * place)) & (2**bits - 1))
+                words = levels_of(fetch_unit(source, size, count, start, unit, maths, census), search, census)
+                for k, place in ti.static(ti.ndrange(words.n, 32 // bits)):
+                    level = ti.i32((words[k] >> (bits * place)) & (2**bits - 1))
+                    at = first + (k * 32 // bits + place) % 4 * apart + level
                     state[at] = state[at] + 1  # `+=` would be an atomic
             item += step
 
@@ -241,7 +239,7 @@ def merge_pass(state: Static, size: Static, count: Static, way: Static, census: 
                 level = lower + 8 * k
                 if level != 0 and totals[k] != 0:
                     if slices == 1:
-                        state[frame * census.words + level] = totals[k]
+                        state[histogram_start(frame, census) + level] = totals[k]
                     else:
-                        ti.atomic_add(state[frame * census.words + level], totals[k])
+                        ti.atomic_add(state[histogram_start(frame, census) + level], totals[k])
             item += step

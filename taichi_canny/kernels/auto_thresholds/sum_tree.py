@@ -19,13 +19,15 @@ SUMS, SPLIT, PLANES = 0, 3, 12  # where the planes of each use start, and how ma
 class Census(NamedTuple):
     """The compile-time shape of a frame's record."""
 
-    levels: int  # 64, 256 or 65536
+    levels: int  # a power of two, from 64 to 65536
     leaf: int = 0  # for Otsu only: the levels that one thread scores, which with 65536 must be a whole node's
+    rounds: int = 0  # for the quantile only: how often the magnitudes are counted
+    turn: int = 0  # which of those rounds is meant. Each has its own histogram, over the unused planes
 
     @property
     def top(self) -> int:
         """The tier that has at most 16 nodes."""
-        return 3 if self.levels > 256 else 1
+        return (self.levels.bit_length() - 2) // 4
 
     @property
     def stores_sums(self) -> bool:
@@ -43,6 +45,11 @@ class Census(NamedTuple):
 
     def nodes(self, tier: int) -> int:
         return self.levels // FAN**tier
+
+
+@ti.func
+def histogram_start(frame, census: Static):
+    return frame * census.words + census.turn * census.levels
 
 
 @ti.func
@@ -79,7 +86,7 @@ def sum_children(state: Static, frame, node, tier: Static, census: Static):
         running = ti.u32(0)
         for k in ti.static(range(FAN - 1, -1, -1)):
             total = add_sums(total, ti.Vector([ti.u32(0), running, ti.u32(0)]))
-            running += state[frame * census.words + FAN * node + k]
+            running += state[histogram_start(frame, census) + FAN * node + k]
         total = add_sums(total, sums_of_level(running, FAN * node))
     else:
         for k in ti.static(range(FAN)):
@@ -90,7 +97,7 @@ def sum_children(state: Static, frame, node, tier: Static, census: Static):
 @ti.func
 def sums_of(state: Static, frame, tier: Static, node, census: Static):
     if ti.static(tier == 0):
-        return sums_of_level(state[frame * census.words + node], node)
+        return sums_of_level(state[histogram_start(frame, census) + node], node)
     else:
         first = node_word(frame, SUMS, ti.static(census.nodes(tier)), node, census)
         return ti.Vector([state[first + k * census.plane] for k in ti.static(range(3))])
@@ -101,7 +108,7 @@ def count_of(state: Static, frame, tier: Static, node, census: Static):
     if ti.static(tier == 0 or census.stores_sums):
         return sums_of(state, frame, tier, node, census)[0]
     else:
-        first = frame * census.words + FAN * node
+        first = histogram_start(frame, census) + FAN * node
         return ti.Vector([state[first + k] for k in ti.static(range(FAN))]).sum()
 
 
@@ -129,7 +136,10 @@ def tree_pass(state: Static, size: Static, census: Static, grid: Static):
 
 @ti.func
 def level_below(state: Static, frame, skipped, census: Static):
-    """The level of the sample that follows the `skipped` highest ones. No branch keeps a tier's loads apart."""
+    """The level of the sample that follows the `skipped` highest ones, and the number of samples at higher levels.
+
+    The search has no branches, so that all the loads of a tier are in flight together.
+    """
     node, passed = 0, ti.u32(0)
     for tier in ti.static(range(census.top, -1, -1)):
         first, above = FAN * node, passed
@@ -137,4 +147,4 @@ def level_below(state: Static, frame, skipped, census: Static):
         for child in ti.static(range(min(FAN, census.nodes(tier)) - 1, 0, -1)):
             above += count_of(state, frame, tier, first + child, census)
             node, passed = node + ti.select(above > skipped, 1, 0), ti.select(above > skipped, passed, above)
-    return node
+    return node, passed

@@ -4,7 +4,6 @@ from typing import Any
 
 import taichi as ti
 
-from taichi_canny.kernels.auto_thresholds.magnitudes import approximately
 from taichi_canny.kernels.canny.gradient import MAGNITUDE, RISE, RUN, signed_gradient
 from taichi_canny.kernels.canny.lanes import columns_inside
 from taichi_canny.kernels.common.memory import Pairs, Rows, Size, Static, Words, as_pair, divide, frame_start, share
@@ -17,6 +16,11 @@ Range: Any = Record(first=ti.i32, count=ti.i32, frame=ti.i32, gain=ti.f32)
 Start: Any = Record(offset=ti.i32)
 
 REACH = 2  # magnitudes to each side: the top of a slanted edge can be nearer a neighbour than the edge pixel
+
+
+@ti.func
+def approximately(low, high):
+    return ti.cast(low, ti.f32) + ti.cast(high, ti.f32) * 2.0**32
 
 
 @ti.func
