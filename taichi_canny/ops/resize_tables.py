@@ -8,6 +8,8 @@ import sys
 
 import numpy as np
 
+from taichi_canny.planning.symbolic import opaque
+
 WEIGHT_ONE = 2048
 _SLIVER = 0.001  # an area's share of a pixel that is too small to count
 
@@ -16,21 +18,25 @@ def scale(source: int, target: int) -> float:
     return 1 / (target / source)  # `source / target` rounds differently
 
 
+@opaque
 def whole_ratio(source: int, target: int) -> int | None:
     """The ratio of the lengths, if OpenCV takes it to be an integer."""
     ratio = scale(source, target)
     return round(ratio) if abs(ratio - round(ratio)) < sys.float_info.epsilon else None
 
 
+@opaque
 def nearest(source: int, target: int) -> np.ndarray:
     return np.minimum(np.arange(target) * scale(source, target), source - 1).astype(np.int32)[:, None]
 
 
+@opaque
 def linear(source: int, target: int) -> np.ndarray:
     """Two weights follow."""
     return _two_taps(*_centres(source, target))
 
 
+@opaque
 def enlarging_area(source: int, target: int) -> np.ndarray:
     """As `linear`, but blending only where a new pixel straddles two old ones."""
     index = np.arange(target)
@@ -39,6 +45,7 @@ def enlarging_area(source: int, target: int) -> np.ndarray:
     return _two_taps(first, overhang - np.floor(overhang))
 
 
+@opaque
 def lanczos(source: int, target: int) -> np.ndarray:
     """Eight weights follow."""
     centre, fraction = _centres(source, target)
@@ -56,12 +63,14 @@ def lanczos(source: int, target: int) -> np.ndarray:
         return _fixed_point(centre - 3, lobes * (np.float32(1) / total))
 
 
+@opaque
 def blocks(source: int, target: int) -> np.ndarray:
     """For a whole ratio. The number of pixels follows."""
     ratio = source // target
     return np.column_stack([np.arange(target) * ratio, np.full(target, ratio)]).astype(np.int32)
 
 
+@opaque
 def shrinking_area(source: int, target: int) -> np.ndarray:
     """The number of pixels follows, and then as float32 the weights of the first, the inner ones and the last."""
     ratio = scale(source, target)
@@ -78,6 +87,7 @@ def shrinking_area(source: int, target: int) -> np.ndarray:
     return np.column_stack([whole_start - has_head, count, weights]).astype(np.int32)
 
 
+@opaque
 def for_columns(table: np.ndarray, source: int) -> np.ndarray:
     """A table of fixed-point weights, with those of the pixels past either end moved onto the nearest."""
     first, weights = table[:, :1], table[:, 1:]
@@ -87,6 +97,17 @@ def for_columns(table: np.ndarray, source: int) -> np.ndarray:
     moved = np.zeros_like(weights)
     np.add.at(moved, (np.arange(len(table))[:, None], pixels - pixels[:, :1]), weights)
     return np.column_stack([pixels[:, 0], moved]).astype(np.int32)
+
+
+@opaque
+def share(pixels: int) -> float:
+    """The weight of each pixel in a block."""
+    return float(np.float32(1) / np.float32(pixels))
+
+
+@opaque
+def joined(columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([columns, rows])
 
 
 def _centres(source: int, target: int) -> tuple[np.ndarray, np.ndarray]:

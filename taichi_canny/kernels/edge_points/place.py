@@ -2,10 +2,19 @@
 
 from typing import Any
 
-from taichi_canny.kernels.auto_thresholds.magnitudes import approximately
 from taichi_canny.kernels.canny.gradient import MAGNITUDE, RISE, RUN, signed_gradient
 from taichi_canny.kernels.canny.lanes import Arithmetic, columns_inside
-from taichi_canny.kernels.common.memory import Pairs, Rows, Samples, Size, Words, as_pair, divide, frame_start, share
+from taichi_canny.kernels.common.memory import (
+    Pairs,
+    Rows,
+    Samples,
+    Size,
+    Words,
+    as_pair,
+    divide,
+    frame_start,
+    share,
+)
 from taichi_canny.kernels.edge_points.index import Index, count_edges, find_edge
 from taichi_canny.kernels.edge_points.local_gradients import cross_gradients
 from taichi_canny.runtime.compiler.language import ti
@@ -17,6 +26,11 @@ Range: Any = Record(first=I32, count=I32, frame=I32, gain=F32)
 Start: Any = Record(offset=I32)
 
 REACH = 2  # magnitudes to each side: the top of a slanted edge can be nearer a neighbour than the edge pixel
+
+
+@ti.func
+def approximately(low, high):
+    return ti.cast(low, ti.f32) + ti.cast(high, ti.f32) * 2.0**32
 
 
 @ti.func

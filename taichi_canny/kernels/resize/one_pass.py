@@ -1,4 +1,4 @@
-"""Resizing. A thread makes a few pixels of each row in its band, so it keeps their columns and weights throughout.
+"""Resizing in one pass. A thread makes a few pixels of each row in its band, and keeps their columns and weights.
 
 Vectors hold a value for each byte of those pixels. `resize_tables` describes the tables.
 """
@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 
 from taichi_canny.kernels.common.memory import Rows, Samples, Size, Words, read_samples, share
 from taichi_canny.kernels.common.strips import Strips, join_bytes, locate_strip, plane_start, write_strip
-from taichi_canny.kernels.conversion import round_half_even
+from taichi_canny.kernels.resize.averaging import (
+    BLEND,
+    BLOCKS,
+    Averaging,
+    add_product,
+    as_floats,
+    block_levels,
+    later_weight,
+    settled,
+    to_levels,
+)
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import Grid
-from taichi_canny.runtime.kernel import F32, I32, U32, Record, Static
+from taichi_canny.runtime.kernel import I32, Record, Static
 
 Source: Any = Record(height=I32, width=I32)
-# A block's mean is its sum times `share`, plus `bias`, rounded. `zero` is never set: see `settled`.
-Averaging: Any = Record(rule=I32, share=F32, bias=F32, zero=U32)
-BLEND, BLOCKS, AREAS = range(3)  # the rules
 
 
 class Method(NamedTuple):
@@ -132,27 +139,6 @@ def blend(src: Static, dst: Static, table: Static, strip: Static, height):
 
 
 @ti.func
-def as_floats(bits):
-    return ti.Vector([ti.bit_cast(bits[k], ti.f32) for k in ti.static(range(bits.n))])
-
-
-@ti.func
-def settled(values, zero):
-    """Floats as they were rounded. No compiler knows that `zero` is 0, so none can fuse or reorder across this."""
-    return ti.Vector([ti.bit_cast(ti.bit_cast(values[k], ti.u32) ^ zero, ti.f32) for k in ti.static(range(values.n))])
-
-
-@ti.func
-def add_product(total, values, weights, zero):
-    return settled(total + settled(values * weights, zero), zero)
-
-
-@ti.func
-def to_levels(values):
-    return ti.min(round_half_even(values), 255)
-
-
-@ti.func
 def average_blocks(src: Static, dst: Static, table: Static, strip: Static, averaging: Static):
     starts, across, down = column_entries(table, strip, 2, 0), ti.i32(table[1]), row_entry(table, strip, 0, 2, 1)
     for y in range(strip.top, strip.bottom):
@@ -160,14 +146,7 @@ def average_blocks(src: Static, dst: Static, table: Static, strip: Static, avera
         for row in range(y * down, (y + 1) * down):
             for tap in range(across):
                 total += read_taps(src, strip, row, starts + tap, 1)[0]
-        mean = settled(total * averaging.share, averaging.zero) + averaging.bias
-        write_row(dst, strip, y, to_levels(mean))
-
-
-@ti.func
-def later_weight(tap, count, inner, last):
-    """The weight of any tap of an area but the first. It is 0 past the last."""
-    return ti.select(tap + 1 < count, inner, ti.select(tap + 1 == count, last, 0.0))
+        write_row(dst, strip, y, block_levels(total, averaging))
 
 
 @ti.func
@@ -206,7 +185,7 @@ def resize(
     strips: Strips,
     table: Words,  # an entry for each column of the target, and then for each row
     averaging: Averaging,
-    method: Static,
+    method: Method,
     grid: Grid,
 ):
     ti.loop_config(block_dim=grid.block)
