@@ -83,7 +83,9 @@ def thresholds(
     maths: Arithmetic,
     census: Census,
     grid: Grid,
-    passes: Passes("magnitude", "clear", "count", "merge", "count2", "merge2", "tree", "score", "choose"),
+    passes: Passes(
+        "magnitude", "clear", "count", "merge", "count2", "merge2", "count3", "merge3", "tree", "score", "choose"
+    ),
 ):
     if ti.static("magnitude" in passes):
         magnitude_pass(src, src_at, stored, size, samples, maths, grid.heavy)
