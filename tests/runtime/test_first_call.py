@@ -55,7 +55,7 @@ def test_an_interrupt_at_any_moment_is_delivered_and_the_next_call_is_exact(tmp_
 
 def test_no_finaliser_swallows_an_interrupt(tmp_path):
     source = """
-        import signal, time
+        import signal
 
         image = tc.upload(STEP)
         tc.canny(image, 100, 200)
@@ -65,7 +65,8 @@ def test_no_finaliser_swallows_an_interrupt(tmp_path):
             try:
                 signal.setitimer(signal.ITIMER_REAL, 1e-6 + turn % 20 * 1e-6)
                 leases.clear()
-                time.sleep(5)
+                for _ in range(10**8):
+                    pass
                 sys.exit("swallowed")
             except KeyboardInterrupt:
                 pass

@@ -10,6 +10,7 @@ import os
 import pickle
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from typing import Any
 from taichi_canny.runtime import cache
 from taichi_canny.runtime.compiler import startup
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
+from taichi_canny.runtime.cuda.driver import Gpu
 from taichi_canny.runtime.kernel import Variant
 
 
@@ -56,6 +58,7 @@ def _compile(source_digest: str, module: str, name: str, constants: tuple[Any, .
 def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Taichi prints
+    threading.Thread(target=lambda: Gpu(0).context).start()  # which takes about as long as importing Taichi
     with contextlib.suppress(Exception):  # the first request tries again, and reports the cause
         _taichi()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
