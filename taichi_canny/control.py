@@ -3,12 +3,14 @@
 import contextlib
 import numbers
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from taichi_canny.interop import callers_cuda
 from taichi_canny.ops.self_check import gives_known_answer
 from taichi_canny.runtime import receipt, session
 from taichi_canny.runtime.device import Device
+from taichi_canny.runtime.locking import lock
 from taichi_canny.runtime.receipt import Receipt
 
 
@@ -17,15 +19,32 @@ class DeviceInfo(NamedTuple):
     name: str
 
 
-def active(backend: str = "auto") -> contextlib.AbstractContextManager[Device]:
-    """The backend's device, for this thread alone."""
-    return session.active(gives_known_answer, backend)
+def _current(backend: str = "auto") -> Device:
+    """The backend's device: on CUDA, that of the caller's current GPU."""
+    gpu = callers_cuda.current_gpu()
+    first = session.connect(gives_known_answer, gpu, backend)
+    return session.on_gpu(gpu, gives_known_answer) if first.has_siblings else first
+
+
+@contextlib.contextmanager
+def active(backend: str = "auto") -> Iterator[Device]:
+    """The current device, with the lock held and this thread ready for it."""
+    live = _current(backend)
+    with lock, live.entered():
+        yield live
+
+
+def _on_each_device(work: Callable[[Device], None]) -> None:
+    if not session.steady():
+        _current()
+    for live in list(session.devices.values()):
+        with lock, live.entered():
+            work(live)
 
 
 def choose(backend: str) -> None:
     """As `init`, but it starts no more than the operations need: on CUDA, no Taichi."""
-    with active(backend):
-        pass
+    _current(backend)
 
 
 def init(backend: str = "auto") -> None:
@@ -35,25 +54,24 @@ def init(backend: str = "auto") -> None:
     It starts Taichi too, so Taichi arrays can be made afterwards. A first call on CUDA does not, and so starts sooner.
     """
     with active(backend) as live:
-        live.taichi()
+        if not live.cuda_ordinal:  # Taichi would give the first GPU a context
+            live.taichi()
 
 
 def device() -> DeviceInfo:
     """The backend in use and its device's name. It is started if need be."""
-    with active() as live:
-        return DeviceInfo(live.backend, live.name)
+    live = _current()
+    return DeviceInfo(live.backend, live.name)
 
 
 def synchronize() -> None:
     """Wait until all launched work is done. Only timing needs it: reading a result waits by itself."""
-    with active() as live:
-        live.wait()
+    _on_each_device(lambda live: live.wait())
 
 
 def empty_cache() -> None:
     """Give the pool's idle buffers back to the device. Results that are still in use stay."""
-    with active() as live:
-        live.empty_cache()
+    _on_each_device(lambda live: live.empty_cache())
 
 
 @contextlib.contextmanager
@@ -73,8 +91,7 @@ def profile(capacity: int = 65536) -> Iterator[Receipt]:
     if receipt.current():
         raise RuntimeError("profile() is already recording on this thread, and cannot be nested.")
     thread = threading.get_ident()
-    with active() as live:
-        receipt.recording[thread] = Receipt(capacity, live.timing)
+    receipt.recording[thread] = Receipt(capacity, _current().timing)
     try:
         yield receipt.recording[thread]
     finally:

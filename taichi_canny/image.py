@@ -10,8 +10,9 @@ from taichi_canny.interop import dlpack
 from taichi_canny.interop.kind import STALE, Kind, Operand, Spec
 from taichi_canny.runtime import session
 from taichi_canny.runtime.compiler import containers
-from taichi_canny.runtime.device import DEFAULT_STREAM, Device
-from taichi_canny.runtime.pool import Lease
+from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Stream
+from taichi_canny.runtime.locking import lock
+from taichi_canny.runtime.pool import Buffer, Lease
 
 _STALE = f"{STALE}. Upload it again"
 
@@ -82,7 +83,8 @@ class Image:
 
     def to_taichi(self) -> Any:
         """A copy on the device, as a `ti.ndarray` of `ti.f32` for floats and of `ti.i32` otherwise."""
-        return _copies().to_taichi.run((self,), ())[0]
+        session.refuse_after_fork()
+        return _copies().to_taichi.run((self,), (), on=None if self._device.has_ended else self._device)[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -136,9 +138,9 @@ class Image:
             raise ValueError(f"The image cannot be used: {_STALE}.")
         if device.cuda_ordinal is not None:
             self._lease.buffer.exported = True
-            if stream and stream not in (-1, DEFAULT_STREAM):
-                with session.lock, device.entered():
-                    device.order(DEFAULT_STREAM, stream)
+            if stream != -1:  # which asks for no ordering
+                with lock, device.entered():
+                    device.wait_for_buffer(self._lease.buffer, stream or DEFAULT_STREAM)
 
 
 class _ImageKind(Kind):
@@ -147,19 +149,22 @@ class _ImageKind(Kind):
     def accepts(self, array: Any) -> bool:
         return isinstance(array, Image)
 
+    def gpu_of(self, array: Image) -> int | None:
+        return array._device.cuda_ordinal
+
     def open(self, array: Image, device: Device) -> Operand:
-        if array._device is not device:
+        if array._device is not device and array._device.has_ended:
             raise ValueError(_STALE)
-        spec, base = array._spec, array._lease.buffer.handle
+        spec, base, gpu = array._spec, array._lease.buffer.handle, array._device.cuda_ordinal
         if spec.offset > 3 and isinstance(base, int):  # so that regions of one size share a plan
-            return Operand(spec._replace(offset=spec.offset & 3), base + (spec.offset & ~3), array)
-        return Operand(spec, base, array)
+            return Operand(spec._replace(offset=spec.offset & 3), base + (spec.offset & ~3), array, gpu)
+        return Operand(spec, base, array, gpu)
 
     def check_writable(self, array: Any) -> None:
         """They all are."""
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
-        lease = Lease(device.pool, device.buffer_size(spec.nbytes))
+    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
+        lease = Lease(stream.pool, device.buffer_size(spec.nbytes))
         return Image(spec, lease, device, like.metadata.copy() if type(like) is Image else {}), lease.buffer.handle
 
     def first_rows(self, result: Image, count: int) -> Image:
@@ -168,6 +173,11 @@ class _ImageKind(Kind):
 
 
 IMAGE = _ImageKind()
+
+
+def buffer_of(array: Any) -> Buffer | None:
+    """The pool's buffer behind an array, if it is an image."""
+    return array._lease.buffer if type(array) is Image else None
 
 
 def _copies() -> ModuleType:

@@ -2,12 +2,12 @@
 
 import functools
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from taichi_canny.image import IMAGE
-from taichi_canny.interop import dlpack
+from taichi_canny.interop import callers_cuda, dlpack
 from taichi_canny.interop.host import NUMPY, dtype_name, open_host
 from taichi_canny.interop.kind import (
     ITEM_BYTES,
@@ -18,33 +18,56 @@ from taichi_canny.interop.kind import (
     allocate_again,
     contiguous_strides,
     note_detour,
-    require_first_gpu,
 )
 from taichi_canny.runtime import receipt
-from taichi_canny.runtime.device import DEFAULT_STREAM, Device
+from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Stream
 
 
-def _open_capsule(capsule: Any, kind: Kind, place: Place) -> Operand:
+class TracedByJax(Exception):
+    """An argument has no data yet, so the call must be recorded instead."""
+
+
+class LentBuffer(NamedTuple):
+    """A buffer that XLA lends to a callback, for work on its stream."""
+
+    buffer: Any
+    stream: int
+
+
+def _open_capsule(capsule: Any, kind: Kind, gpu: int | None = None, stream: int | None = None) -> Operand:
     address, dtype, shape, strides = dlpack.describe(capsule)
-    return Operand(Spec(kind, place, dtype, shape, strides, address & 3), address & ~3, capsule)
+    spec = Spec(kind, Place.HOST if gpu is None else Place.DEVICE, dtype, shape, strides, address & 3)
+    return Operand(spec, address & ~3, capsule, gpu, stream)
+
+
+def _open_on_gpu(array: Any, kind: Kind, gpu: int) -> Operand:
+    """By DLPack, whose producer makes the caller's stream wait for the array."""
+    stream = callers_cuda.current_stream(gpu)
+    return _open_capsule(dlpack.capsule_of(array, stream=stream), kind, gpu, stream)
+
+
+def _cuda_ordinal(array: Any) -> int | None:
+    where, ordinal = array.__dlpack_device__()
+    return ordinal if where in (dlpack.CUDA, dlpack.CUDA_MANAGED) else None
 
 
 class _CuPy(Kind):
     name = "CuPy"
-    converts_results = True
+    can_be_captured = True
 
     def accepts(self, array: Any) -> bool:
         return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
 
+    def gpu_of(self, array: Any) -> int | None:
+        return None if sys.modules["cupy"].cuda.runtime.is_hip else array.data.device_id
+
     def open(self, array: Any, device: Device) -> Operand:
-        cuda = sys.modules["cupy"].cuda
-        if device.cuda_ordinal is None or cuda.runtime.is_hip:
+        if device.cuda_ordinal is None or (gpu := self.gpu_of(array)) is None:
             note_detour(array.device, device, array.nbytes)
             return open_host(array.get(), self)
-        require_first_gpu(array.data.device_id)
-        address = array.data.ptr
+        address, stream = array.data.ptr, sys.modules["cupy"].cuda.get_current_stream(gpu).ptr or DEFAULT_STREAM
         spec = Spec(self, Place.DEVICE, dtype_name(array.dtype), array.shape, array.strides, address & 3)
-        return Operand(spec, address & ~3, array, cuda.get_current_stream(0).ptr or DEFAULT_STREAM)
+        return Operand(spec, address & ~3, array, gpu, stream)
 
     def check_writable(self, array: Any) -> None:
         """They all are."""
@@ -53,7 +76,7 @@ class _CuPy(Kind):
         if operand.owner is not array:
             array[...] = self.deliver(operand.owner, array)
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
         if spec.place is Place.HOST:
             return NUMPY.new(spec, like, device, stream)
         cupy = sys.modules["cupy"]
@@ -61,12 +84,13 @@ class _CuPy(Kind):
             try:
                 result = cupy.empty(spec.shape, spec.dtype)
             except MemoryError:
-                result = allocate_again(functools.partial(cupy.empty, spec.shape, spec.dtype), spec, device)
+                result = allocate_again(functools.partial(cupy.empty, spec.shape, spec.dtype), spec, device, stream)
         return result, result.data.ptr
 
+    def converts(self, result: Spec) -> bool:
+        return result.place is Place.HOST
+
     def deliver(self, result: Any, like: Any) -> Any:
-        if not isinstance(result, np.ndarray):
-            return result
         receipt.count(uploaded=result.nbytes)
         with like.device:
             return sys.modules["cupy"].asarray(result, blocking=True)
@@ -74,31 +98,38 @@ class _CuPy(Kind):
 
 class _Jax(Kind):
     name = "JAX"
-    converts_results = True
     slices_cheaply = False  # it compiles a slice for each count
     stream_ordered = False
 
     def accepts(self, array: Any) -> bool:
         return "jax" in sys.modules and isinstance(array, sys.modules["jax"].Array)
 
+    def gpu_of(self, array: Any) -> int | None:
+        is_traced = isinstance(array, sys.modules["jax"].core.Tracer)
+        if is_traced or len(array.devices()) > 1 or array.device.platform != "gpu":
+            return None
+        return _cuda_ordinal(array)
+
     def open(self, array: Any, device: Device) -> Operand:
         if isinstance(array, sys.modules["jax"].core.Tracer):
-            raise TypeError("it is being traced. Call taichi_canny outside jit, or through jax.pure_callback")
+            raise TracedByJax
         if len(array.devices()) > 1:
             raise ValueError("it is spread over several devices. Pass one of its `addressable_shards` at a time")
+        if device.cuda_ordinal is not None and (gpu := self.gpu_of(array)) is not None:
+            return _open_on_gpu(array, self, gpu)
         if array.device.platform != "cpu":
-            if device.cuda_ordinal is not None and array.__dlpack_device__()[0] == dlpack.CUDA:
-                require_first_gpu(array.__dlpack_device__()[1])
-                return _open_capsule(array.__dlpack__(stream=DEFAULT_STREAM), self, Place.DEVICE)
             note_detour(array.device, device, array.nbytes)
         return open_host(np.asarray(array), self)
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
         # JAX never lets others write to its memory, so it takes over ours.
         if spec.place is Place.DEVICE:
             return IMAGE.new(spec._replace(kind=IMAGE), None, device, stream)
         result = np.empty(spec.shape, spec.dtype)
         return result, result.ctypes.data
+
+    def converts(self, result: Spec) -> bool:
+        return True
 
     def deliver(self, result: Any, like: Any) -> Any:
         jax = sys.modules["jax"]
@@ -118,25 +149,26 @@ class _Protocols(Kind):
     def accepts(self, array: Any) -> bool:
         return hasattr(array, "__dlpack__") or hasattr(array, "__cuda_array_interface__")
 
+    def gpu_of(self, array: Any) -> int | None:
+        return _cuda_ordinal(array) if hasattr(array, "__dlpack__") else None
+
     def open(self, array: Any, device: Device) -> Operand:
-        where, ordinal = array.__dlpack_device__() if hasattr(array, "__dlpack__") else (dlpack.CUDA, None)
+        where = array.__dlpack_device__()[0] if hasattr(array, "__dlpack__") else dlpack.CUDA
         if where in (dlpack.CPU, dlpack.CUDA_HOST):
-            return _open_capsule(dlpack.capsule_of(array), self, Place.HOST)
+            return _open_capsule(dlpack.capsule_of(array), self)
         if where not in (dlpack.CUDA, dlpack.CUDA_MANAGED) or device.cuda_ordinal is None:
             return self._through_host(array, where, device)
-        if ordinal is not None:
-            require_first_gpu(ordinal)
-            return _open_capsule(dlpack.capsule_of(array, stream=DEFAULT_STREAM), self, Place.DEVICE)
+        if (gpu := self.gpu_of(array)) is not None:
+            return _open_on_gpu(array, self, gpu)
         interface = array.__cuda_array_interface__
         address, shape = interface["data"][0], tuple(interface["shape"])
         if not np.dtype(interface["typestr"]).isnative or interface.get("mask") is not None:
             raise TypeError("it is byte-swapped or masked. Copy it to a plain array")
         dtype = dtype_name(np.dtype(interface["typestr"]))
-        if address:
-            require_first_gpu(device.ordinal_of(address))
+        gpu = device.ordinal_of(address) if address else None
         strides = tuple(interface.get("strides") or contiguous_strides(shape, ITEM_BYTES[dtype]))
         spec = Spec(self, Place.DEVICE, dtype, shape, strides, address & 3)
-        return Operand(spec, address & ~3, array, interface.get("stream") or DEFAULT_STREAM)
+        return Operand(spec, address & ~3, array, gpu, interface.get("stream"))
 
     def _through_host(self, array: Any, where: int, device: Device) -> Operand:
         try:
@@ -145,7 +177,7 @@ class _Protocols(Kind):
             capsule = None
         if capsule is None or not dlpack.is_on_host(capsule):
             raise ValueError(f"the {device.backend} backend cannot address its device. Copy it to a NumPy array")
-        operand = _open_capsule(capsule, self, Place.HOST)
+        operand = _open_capsule(capsule, self)
         note_detour(f"DLPack device type {int(where)}", device, operand.spec.nbytes)
         return operand
 
@@ -155,4 +187,20 @@ class _Protocols(Kind):
             raise TypeError(f"a {type(array).__name__} is not known to be writable. Leave `out` out")
 
 
-CUPY, JAX, PROTOCOLS = _CuPy(), _Jax(), _Protocols()
+class _Lent(Kind):
+    name = "XLA"
+
+    def accepts(self, array: Any) -> bool:
+        return isinstance(array, LentBuffer)
+
+    def gpu_of(self, array: Any) -> int | None:
+        return _cuda_ordinal(array.buffer)
+
+    def open(self, array: Any, device: Device) -> Operand:
+        return _open_capsule(array.buffer.__dlpack__(), self, self.gpu_of(array), array.stream or DEFAULT_STREAM)
+
+    def check_writable(self, array: Any) -> None:
+        """Only results are passed as `out`."""
+
+
+CUPY, JAX, LENT, PROTOCOLS = _CuPy(), _Jax(), _Lent(), _Protocols()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from taichi_canny.interop.kind import Kind, Operand, Place, Spec, known_dtype
-from taichi_canny.runtime.device import Device
+from taichi_canny.runtime.device import Device, Stream
 
 
 @functools.cache
@@ -40,15 +40,14 @@ class _NumPy(Kind):
         if operand.owner is not array:
             array[...] = operand.owner
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
         # NumPy knows "bfloat16" once ml_dtypes is imported, as it must be for an input of that type.
-        result = device.new_host_array(spec.shape, np.dtype(spec.dtype))
+        result = device.new_host_array(spec.shape, np.dtype(spec.dtype), stream)
         return result, result.ctypes.data
 
 
 class _Pil(Kind):
     name = "PIL"
-    converts_results = True
 
     def accepts(self, array: Any) -> bool:
         return "PIL.Image" in sys.modules and isinstance(array, sys.modules["PIL.Image"].Image)
@@ -60,6 +59,9 @@ class _Pil(Kind):
         return pixels._replace(spec=pixels.spec._replace(layout="HWC"[: len(pixels.spec.shape)]))
 
     new = _NumPy.new
+
+    def converts(self, result: Spec) -> bool:
+        return True
 
     def deliver(self, result: Any, like: Any) -> Any:
         from PIL import Image

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from taichi_canny.runtime import receipt
-from taichi_canny.runtime.device import DEFAULT_STREAM, Device
+from taichi_canny.runtime.device import Device, Stream
 
 ITEM_BYTES = {"bool": 1, "bfloat16": 2} | {
     f"{family}{8 * size}": size for family in ("uint", "int", "float") for size in (1, 2, 4, 8)
@@ -45,7 +45,8 @@ class Operand(NamedTuple):
     spec: Spec
     base: Any  # a word-aligned address, a buffer without an address, or a Taichi container
     owner: Any  # what keeps the memory alive
-    stream: int = DEFAULT_STREAM  # the CUDA stream that it is used on
+    gpu: int | None = None  # the CUDA device that it is used in place on
+    stream: int | None = None  # the CUDA stream that its library is using it on
 
 
 class Kind:
@@ -53,12 +54,17 @@ class Kind:
 
     name: str
     result_kind: "Kind | None" = None  # if results are of another kind
-    converts_results = False  # whether it has a `deliver`
     slices_cheaply = True  # whether `first_rows` costs the same for any count
     stream_ordered = True  # whether its allocator waits for the operand's stream before it reuses memory
+    can_be_captured = False  # into a CUDA graph
+    knows_graphs = False  # whether its allocator keeps what a graph uses
 
     def accepts(self, array: Any) -> bool:
         raise NotImplementedError
+
+    def gpu_of(self, array: Any) -> int | None:
+        """The CUDA device that it is on, if any. This may be asked before there is a backend."""
+        return None
 
     def open(self, array: Any, device: Device) -> Operand:
         """Describe the array. A ValueError or TypeError finishes the sentence "`name` cannot be used: "."""
@@ -70,9 +76,13 @@ class Kind:
     def written(self, array: Any, operand: Operand) -> None:
         """Finish with an `out` that has been filled."""
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
         """Allocate a contiguous result for the input `like`. Returns it and its base."""
         raise NotImplementedError
+
+    def converts(self, result: Spec) -> bool:
+        """Whether such a result needs `deliver`."""
+        return False
 
     def deliver(self, result: Any, like: Any) -> Any:
         """Turn what `new` made, now filled, into what the caller gets."""
@@ -92,21 +102,14 @@ def known_dtype(name: str) -> str:
     return name
 
 
-def allocate_again(allocate: Callable[[], Any], spec: Spec, device: Device) -> Any:
+def allocate_again(allocate: Callable[[], Any], spec: Spec, device: Device, stream: Stream) -> Any:
     """Give the pool's memory back, and retry a library's allocation that has failed."""
-    device.empty_cache()
+    if not stream.is_capturing:
+        device.empty_cache()
     try:
         return allocate()
     except (MemoryError, RuntimeError) as error:
         raise MemoryError(f"{spec.kind.name} has no room for a result of {spec.nbytes:,} bytes") from error
-
-
-def require_first_gpu(ordinal: int) -> None:
-    if ordinal != 0:
-        raise ValueError(
-            f"it is on CUDA device {ordinal}, and Taichi runs on device 0. Give each process one GPU: "
-            f"set CUDA_VISIBLE_DEVICES={ordinal} before anything uses CUDA"
-        )
 
 
 _warned = False

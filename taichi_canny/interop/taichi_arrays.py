@@ -18,7 +18,7 @@ from taichi_canny.interop.kind import (
 )
 from taichi_canny.runtime import receipt
 from taichi_canny.runtime.compiler import containers
-from taichi_canny.runtime.device import Device
+from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Stream
 
 
 class _Taichi(Kind):
@@ -28,6 +28,9 @@ class _Taichi(Kind):
     def accepts(self, array: Any) -> bool:
         ti = sys.modules.get("taichi")
         return ti is not None and isinstance(array, ti.Ndarray | ti.ScalarField | ti.MatrixField)
+
+    def gpu_of(self, array: Any) -> int | None:
+        return 0  # Taichi knows no other
 
     def open(self, array: Any, device: Device) -> Operand:
         if containers.is_stale(array):
@@ -39,22 +42,25 @@ class _Taichi(Kind):
         dtype = known_dtype(containers.dtype_name(array))
         base, place = array, Place.OPAQUE
         if is_ndarray and device.has_addresses:
-            base, place = containers.address_of(array, device.taichi()), Place.DEVICE
+            base, place = containers.address_of(array), Place.DEVICE
         elif not array.shape:
             raise ValueError("it has no axes. Pass its value instead")
-        return Operand(Spec(self, place, dtype, shape, contiguous_strides(shape, ITEM_BYTES[dtype])), base, array)
+        where = () if device.cuda_ordinal is None else (0, DEFAULT_STREAM)
+        return Operand(
+            Spec(self, place, dtype, shape, contiguous_strides(shape, ITEM_BYTES[dtype])), base, array, *where
+        )
 
     def check_writable(self, array: Any) -> None:
         """They all are."""
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
         device.taichi()
         ti = sys.modules["taichi"]
         allocate = functools.partial(ti.ndarray, getattr(ti, spec.dtype), spec.shape)
         try:
             result = allocate()
         except RuntimeError:
-            result = allocate_again(allocate, spec, device)
+            result = allocate_again(allocate, spec, device, stream)
         receipt.count(waits=int(spec.place is Place.OPAQUE))  # there Taichi waits while it clears a new ndarray
         return result, self.open(result, device).base
 

@@ -28,6 +28,7 @@ from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.frames import Frames, is_interleaved
 from taichi_canny.planning.step_list import unused
 from taichi_canny.runtime.device import Grid
+from taichi_canny.transforms.routing import transformable
 
 FACTORS = {"median": (0.67, 1.33), "otsu": (0.5, 1.0), "quantile": (0.4, 1.0)}  # each method's low and high
 QUANTILE = 0.7
@@ -37,6 +38,7 @@ THREADS_PER_SHARED_COPY = 2048
 SLICED_COPY_COST = 5  # units that take as long to count as a copy takes to store and merge
 
 
+@transformable
 def auto_thresholds(
     image: Any,
     method: str,

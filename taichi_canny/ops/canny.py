@@ -5,10 +5,12 @@ from typing import Any
 from taichi_canny.ops import edge_rules
 from taichi_canny.ops.canny_passes import plan_canny
 from taichi_canny.ops.define import operation
+from taichi_canny.transforms.routing import transformable
 
 _canny = operation("canny", "image", *edge_rules.NAMES)(plan_canny)
 
 
+@transformable
 def canny(
     image: Any,
     low: Any,

@@ -16,6 +16,7 @@ from taichi_canny.planning.frames import Frames
 from taichi_canny.planning.layout import with_channels
 from taichi_canny.planning.step_list import unused
 from taichi_canny.planning.view import View
+from taichi_canny.transforms.routing import transformable
 
 GRADIENT_DTYPES = ("int16", "int32")
 # The kernel's arguments, before a schedule adds those that its passes read.
@@ -29,6 +30,7 @@ class Stages(NamedTuple):
     edges: Any
 
 
+@transformable
 def gradients(
     image: Any,
     *,
@@ -49,6 +51,7 @@ def gradients(
     return dx, dy
 
 
+@transformable
 def suppress(
     dx: Any,
     dy: Any,
@@ -74,6 +77,7 @@ def suppress(
     return _suppress.run((dx, dy, *arrays), (layout, aperture, l2), () if out is None else (out,), numbers)[0]
 
 
+@transformable
 def hysteresis(labels: Any, *, layout: str | None = None, out: Any = None) -> Any:
     """Keep strong pixels (2 or more), and every weak 8-connected component that touches one, as 0 and 255.
 
@@ -85,6 +89,7 @@ def hysteresis(labels: Any, *, layout: str | None = None, out: Any = None) -> An
     return _hysteresis.run((labels,), (layout,), () if out is None else (out,))[0]
 
 
+@transformable
 def canny_stages(
     image: Any,
     low: Any,
@@ -106,10 +111,11 @@ def canny_stages(
     return Stages(*_all.run((image, *arrays), (layout, value_range, aperture, l2), several(out, 4), numbers))
 
 
-def edges_from_gradients(dx: Any, dy: Any, low: Any, high: Any, l2: bool, out: Any) -> Any:
+@transformable
+def edges_from_gradients(dx: Any, dy: Any, low: Any, high: Any, l2: bool, out: Any, layout: str | None = None) -> Any:
     """`suppress` and `hysteresis` in one launch, for gradients that are not scaled."""
     arrays, numbers = edge_rules.split(low, high, None)
-    return _from_gradients.run((dx, dy, *arrays), (None, 3, l2), () if out is None else (out,), numbers)[0]
+    return _from_gradients.run((dx, dy, *arrays), (layout, 3, l2), () if out is None else (out,), numbers)[0]
 
 
 def _gradient_results(builder: Builder, images: Frames) -> dict[str, Frames]:

@@ -4,6 +4,8 @@ import operator
 from collections.abc import Mapping, Set
 from typing import Any
 
+from taichi_canny.planning.symbolic import Symbol
+
 
 def sides(size: Any, least: int, most: int, square: bool) -> tuple[int, int]:
     """A `size` argument as (width, height). With `square`, one number stands for both."""
@@ -13,13 +15,17 @@ def sides(size: Any, least: int, most: int, square: bool) -> tuple[int, int]:
         width, height = (size, size) if square and not getattr(size, "shape", isinstance(size, tuple | list)) else size
         if isinstance(width, bool) or isinstance(height, bool):
             raise TypeError
-        width, height = operator.index(width), operator.index(height)
+        width, height = _whole(width), _whole(height)
     except (TypeError, ValueError):
         allowed = "an integer or two, (width, height)" if square else "two integers, (width, height)"
         raise TypeError(f"size is {size!r}, but must be {allowed}.") from None
     if not (least <= width <= most and least <= height <= most):
         raise ValueError(f"size is {size!r}, but each side must be from {least} to {most:,}.")
     return width, height
+
+
+def _whole(number: Any) -> Any:
+    return number if type(number) is Symbol else operator.index(number)
 
 
 def several(out: Any, count: int) -> tuple[Any, ...]:

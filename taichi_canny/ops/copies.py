@@ -9,8 +9,10 @@ from taichi_canny.ops.define import operation
 from taichi_canny.ops.edge_rules import refuse_deep_picture
 from taichi_canny.planning import levels, transfers
 from taichi_canny.planning.builder import LEVELS, Builder
+from taichi_canny.transforms.routing import transformable
 
 
+@transformable
 def upload(
     array: Any,
     *,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from taichi_canny.image import IMAGE
 from taichi_canny.interop.kind import Kind, Place
 from taichi_canny.interop.kinds import kind_of
+from taichi_canny.interop.placeholder import Placeholder
 from taichi_canny.kernels.edge_points.index import build_index, index_shape
 from taichi_canny.kernels.edge_points.place import place_points
 from taichi_canny.ops import edge_rules
@@ -21,6 +22,7 @@ from taichi_canny.planning.frames import Frames, as_frames, is_interleaved
 from taichi_canny.planning.step_list import unused
 from taichi_canny.planning.templates import Sizes
 from taichi_canny.planning.view import View
+from taichi_canny.transforms.routing import transformable
 
 _FIELDS = {
     "xy": ((2,), "float32"),
@@ -39,6 +41,7 @@ class Points(NamedTuple):
     image_index: Any  # (n,) int32: the image's place in the flattened batch axes
 
 
+@transformable
 def edge_points(
     image: Any,
     low: Any,
@@ -63,6 +66,8 @@ def edge_points(
     >>> points.xy, points.normal, points.magnitude
     (array([[2.25, 0.  ]], dtype=float32), array([[1., 0.]], dtype=float32), array([800.], dtype=float32))
     """
+    if type(image) is Placeholder:
+        return Points(*(Placeholder((None, *shape), dtype, None) for shape, dtype in _FIELDS.values()))
     arrays, numbers = edge_rules.split(low, high, mask)
     index, counts, *kept = _count.run((image, *arrays), (layout, value_range, aperture, l2), (), numbers)
     inputs, form = ((kept[0], index, kept[1]), (None, None)) if kept else ((image, index), (layout, value_range))

@@ -9,8 +9,10 @@ from taichi_canny.ops.checks import sides
 from taichi_canny.ops.define import operation
 from taichi_canny.ops.windows import MAX_WINDOW, gather_window, slide_window
 from taichi_canny.planning.builder import Builder
+from taichi_canny.transforms.routing import transformable
 
 
+@transformable
 def gaussian_blur(
     image: Any,
     size: int | tuple[int, int],

@@ -11,10 +11,12 @@ from taichi_canny.ops.windows import MAX_WINDOW, gather_window, slide_window
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.frames import Frames
 from taichi_canny.planning.step_list import unused
+from taichi_canny.transforms.routing import transformable
 
 _EVERY_BIT = 2**32 - 1
 
 
+@transformable
 def dilate(
     image: Any,
     size: int | tuple[int, int],
@@ -36,6 +38,7 @@ def dilate(
     return _dilate.run((image,), options, () if out is None else (out,))[0]
 
 
+@transformable
 def erode(
     image: Any,
     size: int | tuple[int, int],

@@ -11,10 +11,12 @@ from taichi_canny.planning import levels, transfers
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.conversion import convert
 from taichi_canny.planning.frames import Frames, as_frames
+from taichi_canny.transforms.routing import transformable
 
 DTYPES = ("float32", "float16")
 
 
+@transformable
 def pack_chw(
     image: Any,
     *,

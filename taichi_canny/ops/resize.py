@@ -15,12 +15,14 @@ from taichi_canny.planning import strip_grid
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.frames import Frames
 from taichi_canny.planning.templates import Sizes
+from taichi_canny.transforms.routing import transformable
 
 MAX_SIDE = 65536
 MAX_BLOCK = (2**31 - 1) // 255  # pixels whose sum is sure to fit OpenCV's int32
 TAPS = {"nearest": 1, "linear": 2, "area": 2, "lanczos": 8}
 
 
+@transformable
 def resize(
     image: Any,
     size: tuple[int, int],

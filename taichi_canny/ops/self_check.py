@@ -12,8 +12,6 @@ from taichi_canny.runtime.device import Device
 THRESHOLDS = (50, 500)
 DIGEST = "33131dbd83aafcc1"  # of cv2's edges; a test derives it again
 
-_canny = Operation(plan_canny, "canny", ["image"])
-
 
 def noise(height: int, width: int, seed: bytes) -> np.ndarray:
     """From a hash, because NumPy does not promise to keep its random streams."""
@@ -30,4 +28,5 @@ def digest(results: Iterable[np.ndarray]) -> str:
 
 
 def gives_known_answer(device: Device) -> bool:
-    return digest(_canny.run_on(device, (known_image(),), (None, None, 3, False, None), (), THRESHOLDS)) == DIGEST
+    canny = Operation(plan_canny, "canny", ["image"], [], gives_known_answer)
+    return digest(canny.run((known_image(),), (None, None, 3, False, None), (), THRESHOLDS, on=device)) == DIGEST

@@ -8,10 +8,12 @@ from taichi_canny.ops.define import operation
 from taichi_canny.planning import strip_grid
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.layout import with_channels
+from taichi_canny.transforms.routing import transformable
 
 GRAY_WEIGHTS = {"rgb": (9798, 19235, 3735), "bgr": (3735, 19235, 9798)}
 
 
+@transformable
 def to_gray(
     image: Any,
     order: str,

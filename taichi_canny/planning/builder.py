@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from taichi_canny.interop.kind import ITEM_BYTES, Kind, Place, Spec, contiguous_strides
-from taichi_canny.interop.kinds import IMAGE, NUMPY, TAICHI
+from taichi_canny.interop.kinds import IMAGE, JAX, NUMPY, TAICHI
 from taichi_canny.kernels.taichi_containers import copy_field, copy_ndarray
 from taichi_canny.planning import layout as layouts
 from taichi_canny.planning import levels, transfers
@@ -24,6 +24,10 @@ MAX_ARRAY_BYTES = 2**38
 LEVELS = ("uint8", *levels.RANGED)  # the dtypes of an 8-bit image
 
 
+class ResultsPlanned(Exception):
+    """Ends a planner that was asked only for its results' shapes."""
+
+
 class Builder(StepList):
     def __init__(self, device: Device, label: str, names: Sequence[str], specs: Sequence[Any], aliasing: int) -> None:
         """`names` and `specs` list the inputs and then the `out`s. A spec is None where nothing was passed."""
@@ -31,6 +35,7 @@ class Builder(StepList):
         self.specs: dict[str, Spec] = {name: spec for name, spec in zip(names, specs, strict=True) if spec}
         self._slot_of = {name: slot for slot, name in enumerate(names)}
         self.like: Spec = specs[0]  # results are of its kind
+        self.stop_after_results: int | None = None
         self._layout = ""  # the first image's
         self._aliasing = aliasing
         self._endings = contextlib.ExitStack()
@@ -92,6 +97,8 @@ class Builder(StepList):
 
     def new_result(self, spec: Spec) -> View:
         self.results.append(Result(self.new_slot(), spec, is_new=True))
+        if len(self.results) == self.stop_after_results:
+            raise ResultsPlanned
         return View.of(self.results[-1].slot, spec)
 
     def result(self, like: Frames, layout: str, *, name: str = "out", dtype: str | None = None, **sizes: int) -> Frames:
@@ -183,8 +190,10 @@ class Builder(StepList):
 
     def finish(self) -> Blueprint:
         self._endings.close()
-        borrowed = (spec.place is Place.DEVICE and not spec.kind.stream_ordered for spec in self.specs.values())
-        return self.blueprint(borrows=any(borrowed))
+        inputs = [spec.kind for spec in self.specs.values() if spec.place is Place.DEVICE]
+        results = [spec.kind for _, spec, _ in self.results if spec.place is Place.DEVICE]
+        borrows = not all(kind.stream_ordered for kind in inputs)
+        return self.blueprint(borrows, has_images=any(kind in (IMAGE, JAX) for kind in inputs + results))
 
     def _suits(self, view: View, interleaved: bool) -> bool:
         agrees = view.shape[-1] == 1 or is_interleaved(view) == interleaved

@@ -12,7 +12,7 @@ from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.templates import Sizes
 from taichi_canny.planning.view import View
 from taichi_canny.runtime import receipt
-from taichi_canny.runtime.device import Device, Mailbox, Run
+from taichi_canny.runtime.device import Device, Mailbox, Run, Stream
 from taichi_canny.runtime.pool import size_class
 
 Fill = Callable[[Sizes], list[Any]]  # makes the results, given the rows to make room for in each part
@@ -21,7 +21,7 @@ Fill = Callable[[Sizes], list[Any]]  # makes the results, given the rows to make
 class _MailboxKind(Kind):
     name = "mailbox"
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: int) -> tuple[Any, Any]:
+    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
         mailbox = device.mailbox()
         return mailbox, mailbox.address
 

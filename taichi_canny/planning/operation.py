@@ -4,14 +4,17 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from taichi_canny.interop import callers_cuda
 from taichi_canny.interop.kind import Operand, Spec
-from taichi_canny.interop.kinds import kind_of
-from taichi_canny.planning import templates
+from taichi_canny.interop.kinds import find_kind, kind_of
+from taichi_canny.interop.placeholder import Placeholder
+from taichi_canny.planning import ordering, symbolic, templates
 from taichi_canny.planning.aliasing import DISJOINT, aliasing_of
-from taichi_canny.planning.builder import Builder
+from taichi_canny.planning.builder import Builder, ResultsPlanned
 from taichi_canny.planning.plan import Blueprint, Plan
-from taichi_canny.runtime import receipt
+from taichi_canny.runtime import receipt, session
 from taichi_canny.runtime.device import DEFAULT_STREAM, Device
+from taichi_canny.runtime.locking import lock
 
 MAX_PLANS = 512
 MAX_TABLE_BYTES = 2**26  # in all cached plans
@@ -20,25 +23,37 @@ Planner = Callable[..., None]  # takes a `Builder` and the options
 
 
 class Operation:
-    """A planner, with the names of the arrays that it reads and of those that it may be given to fill."""
+    """A planner, with the names of the arrays that it reads and of those that it may be given to fill.
 
-    def __init__(self, planner: Planner, label: str, inputs: Sequence[str], outs: Sequence[str] = ("out",)) -> None:
+    A device must pass `check` before the operation first runs on it.
+    """
+
+    def __init__(
+        self, planner: Planner, label: str, inputs: Sequence[str], outs: Sequence[str], check: session.Check
+    ) -> None:
         self._planner, self._label, self._inputs, self._outs = planner, label, tuple(inputs), tuple(outs)
+        self._check = check
 
-    def run_on(
-        self, device: Device, inputs: tuple[Any, ...], options: tuple[Any, ...], outs: tuple[Any, ...], numbers: Any
+    def run(
+        self,
+        inputs: tuple[Any, ...],
+        options: tuple[Any, ...],
+        outs: tuple[Any, ...] = (),
+        numbers: Any = (),
+        on: Device | None = None,
     ) -> list[Any]:
         """Returns the results. Inputs after the first, and `outs`, may be None or left off.
 
         `options` go to the planner, so each new value is planned anew. `numbers` go to the plan's `convert_numbers`
-        on every call. The caller holds the session's lock, and has entered the device.
+        on every call. The work goes to the arrays' GPU and the caller's stream, or to the default stream of `on`.
         """
-        like = inputs[0]
-        spec, base, _, stream = first = _open(self._inputs[0], like, device)
+        like, count = inputs[0], len(inputs)
+        device = on or session.steady() or self._start(inputs + outs)
+        # Opening can wait or copy, so it comes before the lock.
+        spec, base, _, gpu, handle = first = _open(self._inputs[0], like, device)
         operands: list[Any] = [first]
-        if len(inputs) == 1 and not outs:  # the common call, kept short
+        if count == 1 and not outs:  # the common call, kept short
             specs, slots, aliasing = (spec,), [base], DISJOINT
-            streams: Any = (stream,) if stream != DEFAULT_STREAM else ()
         else:
             for name, array in zip(self._inputs[1:], inputs[1:], strict=False):
                 operands.append(None if array is None else _open(name, array, device))
@@ -46,39 +61,54 @@ class Operation:
                 operands.append(None if array is None else _open(name, array, device, writable=True))
             specs = tuple([operand and operand.spec for operand in operands])
             slots = [operand and operand.base for operand in operands]
-            aliasing = aliasing_of(operands, len(inputs)) if outs else DISJOINT
-            streams = {operand.stream for operand in operands if operand} - {DEFAULT_STREAM}
-        try:
-            plan = device.plans.get((self, len(inputs), specs, options, aliasing))
-        except TypeError:  # an option is no key
-            plan = None
-        if plan is None:
-            plan = self._plan(device, len(inputs), specs, _frozen(options), aliasing)
-        if numbers:
-            numbers = plan.convert_numbers(*numbers)
-        into = receipt.current() if receipt.recording else None
-        if into:
-            into.require_room(plan.blueprint.passes, self._label)
-        for stream in streams:
-            device.refuse_capture(stream)
+            aliasing = aliasing_of(operands, count) if outs else DISJOINT
+            gpu, handle = ordering.gpu_and_stream((*self._inputs[:count], *self._outs), operands)
+        if type(like) is Placeholder:
+            return self._placeholders(device, count, specs, options)
+        if on or device.cuda_ordinal is None:
+            handle = DEFAULT_STREAM
+        else:
+            if gpu != device.cuda_ordinal and (gpu is not None or device.has_siblings):
+                device = session.on_gpu(callers_cuda.current_gpu() if gpu is None else gpu, self._check)
+            handle = handle or callers_cuda.current_stream(device.cuda_ordinal or 0)
 
-        slots += plan.spare_slots
-        results = []
-        for slot, spec, is_new in plan.results:
-            if is_new:
-                result, slots[slot] = spec.kind.new(spec, like, device, DEFAULT_STREAM)
-                results.append(result)
-            else:
-                results.append(outs[slot - len(inputs)])
-        for stream in streams:
-            device.order(stream, DEFAULT_STREAM)
-        try:
-            plan.execute(slots, numbers, DEFAULT_STREAM, into)
-        finally:
-            for stream in streams:
-                device.order(DEFAULT_STREAM, stream)
-            if plan.blueprint.borrows:
-                device.keep_until_done(operands, DEFAULT_STREAM)
+        with lock:
+            entered = device.enter()
+            try:
+                stream = device.default_stream if handle == DEFAULT_STREAM else device.stream(handle)
+                try:
+                    plan = device.plans.get((self, count, specs, options, aliasing))
+                except TypeError:  # an option is no key
+                    plan = None
+                if plan is None:
+                    plan = self._plan(device, count, specs, _frozen(options), aliasing)
+                if numbers:
+                    numbers = plan.convert_numbers(*numbers)
+                into = receipt.current() if receipt.recording else None
+                if into:
+                    into.require_room(plan.blueprint.passes, self._label)
+                if stream.is_capturing:
+                    ordering.require_capturable(plan, operands, stream, into)
+
+                slots += plan.spare_slots
+                results = []
+                for slot, spec, is_new in plan.results:
+                    if is_new:
+                        result, slots[slot] = spec.kind.new(spec, like, device, stream)
+                        results.append(result)
+                    else:
+                        results.append(outs[slot - count])
+                if device.cuda_ordinal is not None and (
+                    len(operands) > 1 or stream.is_capturing or (plan.has_images and device.has_side_streams)
+                ):
+                    ordering.execute(plan, slots, numbers, stream, into, operands, results)
+                else:
+                    plan.execute(slots, numbers, stream, into)
+                if plan.borrows:
+                    device.keep_until_done(operands, stream)
+            finally:
+                if entered is not None:
+                    device.leave(entered)
         for index, (slot, spec, is_new) in plan.unfinished:
             if is_new:
                 results[index] = spec.kind.deliver(results[index], like)
@@ -86,24 +116,34 @@ class Operation:
                 spec.kind.written(results[index], operands[slot])
         return results
 
-    def blueprint(
-        self, device: Device, count: int, specs: tuple[Spec | None, ...], options: tuple[Any, ...], aliasing: int
-    ) -> Blueprint:
-        """Run the planner. `specs` are those of `count` inputs, and then of any `out`s."""
-        names = (*self._inputs[:count], *self._outs[: len(specs) - count])
-        builder = Builder(device, self._label, names, specs, aliasing)
-        self._planner(builder, *options)
-        return builder.finish()
+    def _start(self, arrays: tuple[Any, ...]) -> Device:
+        """On the arrays' GPU, so that no other gets a context."""
+        gpus = (kind.gpu_of(array) for array in arrays if (kind := find_kind(array)))
+        return session.connect(self._check, next((gpu for gpu in gpus if gpu is not None), callers_cuda.current_gpu()))
+
+    def _builder(self, device: Device, count: int, specs: tuple[Spec | None, ...], aliasing: int) -> Builder:
+        """`specs` are those of `count` inputs, and then of any `out`s."""
+        return Builder(device, self._label, (*self._inputs[:count], *self._outs[: len(specs) - count]), specs, aliasing)
+
+    def _placeholders(self, device: Device, count: int, specs: tuple[Any, ...], options: tuple[Any, ...]) -> list[Any]:
+        builder = self._builder(device, count, specs, DISJOINT)
+        builder.stop_after_results = len(self._outs)
+        try:
+            self._planner(builder, *_frozen(options))
+        except ResultsPlanned:
+            return [Placeholder(spec.shape, spec.dtype, None) for _, spec, _ in builder.results]
+        raise AssertionError(f"{self._label} planned fewer results than it has outs")
 
     def _plan(
         self, device: Device, count: int, specs: tuple[Any, ...], options: tuple[Any, ...], aliasing: int
     ) -> Plan:
+        def planner(specs: tuple[Spec | None, ...], options: tuple[Any, ...]) -> Blueprint:
+            builder = self._builder(device, count, specs, aliasing)
+            self._planner(builder, *options)
+            return builder.finish()
+
         key, plans = (self, count, specs, options, aliasing), device.plans
         if (plan := plans.get(key)) is None:
-
-            def planner(specs: tuple[Spec | None, ...], options: tuple[Any, ...]) -> Blueprint:
-                return self.blueprint(device, count, specs, options, aliasing)
-
             plan = Plan(device, templates.blueprint(device.templates, (self, count, aliasing), planner, specs, options))
             if plan.table_bytes and sum([known.table_bytes for known in plans.values()]) > MAX_TABLE_BYTES:
                 plans.clear()
@@ -134,7 +174,7 @@ class _Unusable:
         return self.text
 
 
-_PLAIN = frozenset((type(None), bool, int, float, str, bytes, templates.Sizes))
+_PLAIN = frozenset((type(None), bool, int, float, str, bytes, templates.Sizes, symbolic.Symbol))
 
 
 def _frozen(option: Any) -> Any:

@@ -7,9 +7,11 @@ import numpy as np
 
 from taichi_canny.interop.kind import Spec
 from taichi_canny.planning.steps import ContainerCopy, Launch, Step
-from taichi_canny.runtime.device import Device
+from taichi_canny.runtime.device import Device, Stream
 from taichi_canny.runtime.pool import Lease, host_buffer
 from taichi_canny.runtime.receipt import Receipt
+
+MAX_TABLE_COPIES = 16
 
 
 class Result(NamedTuple):
@@ -33,6 +35,7 @@ class Blueprint(NamedTuple):
     uploaded_bytes: int
     downloaded_bytes: int
     borrows: bool  # whether the operands must be kept alive until the work ends
+    has_images: bool  # whether an operand or a result lives in a buffer of the pool
 
     @property
     def passes(self) -> int:
@@ -45,22 +48,25 @@ class Plan:
     def __init__(self, device: Device, blueprint: Blueprint) -> None:
         self.device, self.blueprint, self.results = device, blueprint, blueprint.results
         self.convert_numbers: Any = blueprint.convert_numbers
+        self.borrows, self.has_images = blueprint.borrows, blueprint.has_images
         self.spare_slots: list[Any] = [None] * (blueprint.slots - blueprint.operands)
         self.unfinished = [  # the results that need more than filling
             (index, result)
             for index, result in enumerate(blueprint.results)
-            if not result.is_new or result.spec.kind.converts_results
+            if not result.is_new or result.spec.kind.converts(result.spec)
         ]
         self._runs = [step.bind(device) for step in blueprint.steps]
         self._device_scratch = [(slot, device.buffer_size(nbytes)) for slot, nbytes in blueprint.device_scratch]
         self._host_scratch = blueprint.host_scratch
-        self._unplaced_tables, self._table_leases = list(blueprint.tables), list[Lease]()
+        self._tables: dict[Stream, list[tuple[int, Any, Lease | None]]] = {}  # each slot, its base, and its lease
         self.table_bytes = sum([words.nbytes for _, words in blueprint.tables])
 
-    def execute(self, slots: list[Any], numbers: int, stream: int, into: Receipt | None) -> None:
-        pool, taken, held = self.device.pool, [], []
-        if self._unplaced_tables:
-            self._place_tables(slots, stream)
+    def execute(self, slots: list[Any], numbers: int, stream: Stream, into: Receipt | None) -> None:
+        pool, taken, held = stream.pool, [], []
+        if self.table_bytes:
+            tables = self._tables.get(stream) or self._place_tables(stream)
+            for slot, base, _ in tables:
+                slots[slot] = base
         try:
             for slot, nbytes in self._device_scratch:
                 buffer = pool.take(nbytes)
@@ -79,7 +85,7 @@ class Plan:
         finally:
             pool.returned.extend(taken[::-1])
 
-    def _profile(self, slots: list[Any], numbers: int, stream: int, into: Receipt) -> None:
+    def _profile(self, slots: list[Any], numbers: int, stream: Stream, into: Receipt) -> None:
         blueprint = self.blueprint
         for step, run in zip(blueprint.steps, self._runs, strict=True):
             if isinstance(step, Launch | ContainerCopy):
@@ -91,12 +97,17 @@ class Plan:
         into.downloaded_bytes += blueprint.downloaded_bytes
         into.scratch_bytes = max(into.scratch_bytes, sum(nbytes for _, nbytes in self._device_scratch))
 
-    def _place_tables(self, slots: list[Any], stream: int) -> None:
-        while self._unplaced_tables:
-            slot, words = self._unplaced_tables[-1]
-            base = words.ctypes.data
-            if self.device.copies_host_data:
-                self._table_leases.append(self.device.upload_to_new(base, words.nbytes, stream))
-                base = self._table_leases[-1].buffer.handle
-            slots[slot] = self.spare_slots[slot - self.blueprint.operands] = base
-            self._unplaced_tables.pop()
+    def _place_tables(self, stream: Stream) -> list[tuple[int, Any, Lease | None]]:
+        """Each stream gets its own copy, so that none waits for another's upload."""
+        placed: list[tuple[int, Any, Lease | None]] = []
+        for slot, words in self.blueprint.tables:
+            lease = (
+                self.device.upload_to_new(words.ctypes.data, words.nbytes, stream)
+                if self.device.copies_host_data
+                else None
+            )
+            placed.append((slot, lease.buffer.handle if lease else words.ctypes.data, lease))
+        if len(self._tables) >= MAX_TABLE_COPIES:
+            self._tables.clear()
+        self._tables[stream] = placed
+        return placed

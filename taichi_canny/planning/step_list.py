@@ -37,7 +37,7 @@ class StepList:
         self._free: list[tuple[Place | None, int]] = []
         self._tables: dict[int, np.ndarray] = {}
 
-    def blueprint(self, borrows: bool) -> Blueprint:
+    def blueprint(self, borrows: bool, has_images: bool) -> Blueprint:
         return Blueprint(
             self.label,
             self._operands,
@@ -51,6 +51,7 @@ class StepList:
             self.uploaded_bytes,
             self.downloaded_bytes,
             borrows,
+            has_images,
         )
 
     def new_slot(self, count: int = 1) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from taichi_canny.interop.dlpack import array_interface
 from taichi_canny.planning.view import View
 from taichi_canny.runtime.compiler import containers
-from taichi_canny.runtime.device import Device, Run
+from taichi_canny.runtime.device import Device, Run, Stream
 from taichi_canny.runtime.kernel import Call, Kernel
 from taichi_canny.runtime.receipt import Pass
 
@@ -27,7 +27,7 @@ class Launch(NamedTuple):
     def bind(self, device: Device) -> Run:
         return device.launcher(self.call, self.host_bytes).run
 
-    def timed(self, device: Device, slots: list[Any], numbers: int, stream: int) -> list[Pass]:
+    def timed(self, device: Device, slots: list[Any], numbers: int, stream: Stream) -> list[Pass]:
         """Launch the passes one by one."""
         timings = []
         for remaining, (name, nbytes) in zip(reversed(range(len(self.passes))), self.passes.items(), strict=True):
@@ -54,10 +54,10 @@ class ContainerCopy(NamedTuple):
     def bind(self, device: Device) -> Run:
         return lambda slots, numbers, stream: self._prepare(device, slots, stream)()
 
-    def timed(self, device: Device, slots: list[Any], numbers: int, stream: int) -> list[Pass]:
+    def timed(self, device: Device, slots: list[Any], numbers: int, stream: Stream) -> list[Pass]:
         return [Pass("copy", device.timed(self._prepare(device, slots, stream), stream), self.container.nbytes)]
 
-    def _prepare(self, device: Device, slots: list[Any], stream: int) -> Callable[[], None]:
+    def _prepare(self, device: Device, slots: list[Any], stream: Stream) -> Callable[[], None]:
         view, held = self.container, slots[self.container.slot]
         kernel, length = self.kernels[containers.is_ndarray(held)], view.nbytes // view.itemsize
         launch = containers.prepare_copy(device.taichi(), kernel, held, slots[self.flat_slot], length, self.store)
@@ -72,11 +72,11 @@ class HostCopy(NamedTuple):
     change: Callable[[np.ndarray], Any] = np.asarray
 
     def bind(self, device: Device) -> Run:
-        def run(slots: list[Any], numbers: int, stream: int) -> None:
-            with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-                _as_numpy(self.target, slots)[...] = self.change(_as_numpy(self.source, slots))
+        return lambda slots, numbers, stream: device.on_host(functools.partial(self._copy, slots))
 
-        return run
+    def _copy(self, slots: list[Any]) -> None:
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            _as_numpy(self.target, slots)[...] = self.change(_as_numpy(self.source, slots))
 
 
 def _as_numpy(view: View, slots: list[Any]) -> np.ndarray:
@@ -103,10 +103,10 @@ class Transfer(NamedTuple):
     def bind(self, device: Device) -> Run:
         is_upload, source, source_start, target, target_start, nbytes = self
 
-        def upload(slots: list[Any], numbers: int, stream: int) -> None:
+        def upload(slots: list[Any], numbers: int, stream: Stream) -> None:
             device.upload(slots[target] + target_start, slots[source] + source_start, nbytes, stream)
 
-        def download(slots: list[Any], numbers: int, stream: int) -> None:
+        def download(slots: list[Any], numbers: int, stream: Stream) -> None:
             device.download(slots[target] + target_start, slots[source], source_start, nbytes, stream)
 
         return upload if is_upload else download
@@ -123,7 +123,7 @@ class UploadToNew(NamedTuple):
     def bind(self, device: Device) -> Run:
         source, start, slot, nbytes = self
 
-        def run(slots: list[Any], numbers: int, stream: int) -> None:
+        def run(slots: list[Any], numbers: int, stream: Stream) -> None:
             slots[slot + 1] = None  # so that an earlier part's buffer can be reused
             slots[slot + 1] = lease = device.upload_to_new(slots[source] + start, nbytes, stream)
             slots[slot] = lease.buffer.handle

@@ -38,6 +38,9 @@ class _Record:
             self.lines.append(f"if {'not ' * outcome}{condition}: return {len(self.lines)}")
         return self._known[condition]
 
+    def pin(self, symbol: "Symbol") -> None:
+        self.guard("{} == {}", operator.eq, symbol, symbol.value)
+
     def source(self, value: Any) -> str:
         """An expression that makes `value` again, from the symbols in it."""
         assert self.is_open, "a symbol has outlived the planning that made it"
@@ -57,10 +60,37 @@ class _Record:
         return f"new({kind}, ({items}))" if isinstance(value, tuple) else f"{kind}({items})"
 
 
+class Derivation:
+    """Follows symbols without guards, to repeat the arithmetic behind one on another library's symbolic sizes.
+
+    It suits results' shapes, which depend on no decision. Where a value is pinned, `pin` is given that library's size.
+    """
+
+    def __init__(self, pin: Callable[[Any], object]) -> None:
+        self._pin, self._recipes = pin, list[Callable[[], Any]]()
+
+    def symbol(self, theirs: Any, example: int) -> "Symbol":
+        self._recipes.append(lambda: theirs)
+        return Symbol(self, str(len(self._recipes) - 1), example)
+
+    def follow(self, value: Any) -> Any:
+        return self._recipes[int(value.name)]() if isinstance(value, Symbol) else value
+
+    def compute(self, form: str, function: Callable[..., Any], *operands: Any) -> Any:
+        self._recipes.append(lambda: function(*map(self.follow, operands)))
+        return Symbol(self, str(len(self._recipes) - 1), function(*_values(operands)))
+
+    def guard(self, form: str, function: Callable[..., Any], *operands: Any) -> bool:
+        return bool(function(*_values(operands)))
+
+    def pin(self, symbol: "Symbol") -> None:
+        self._pin(self.follow(symbol))
+
+
 class Symbol:
     __slots__ = ("name", "record", "value")
 
-    def __init__(self, record: _Record, name: str, value: Any) -> None:
+    def __init__(self, record: _Record | Derivation, name: str, value: Any) -> None:
         self.record, self.name, self.value = record, name, value
 
     def __bool__(self) -> bool:
@@ -133,7 +163,7 @@ Symbol.__neg__ = lambda self: self.record.compute("-{}", operator.neg, self)  # 
 def pinned(value: Any) -> Any:
     """The same with plain numbers for its symbols, and guards that they have those values."""
     if isinstance(value, Symbol):
-        value.record.guard("{} == {}", operator.eq, value, value.value)
+        value.record.pin(value)
         return value.value
     if isinstance(value, tuple) and _holds_symbols(value):
         return tuple.__new__(type(value), map(pinned, value))

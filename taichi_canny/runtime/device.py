@@ -10,14 +10,28 @@ import numpy as np
 
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
 from taichi_canny.runtime.kernel import Call
-from taichi_canny.runtime.pool import Lease, Pool, size_class
+from taichi_canny.runtime.pool import Buffer, Lease, Pool, size_class
 
 MAX_BUFFER_BYTES = 2**31 - 2**20  # byte addresses are int32, with room for a stride past the end
 # CUDA's legacy default stream, as the driver, DLPack and the array interface number it. Other backends have no other.
 DEFAULT_STREAM = 1
 
+
+class Stream:
+    """A queue of work that runs in order, with the pool whose buffers that work may therefore reuse at once."""
+
+    is_capturing = False  # into a CUDA graph
+
+    def __init__(self, pool: Pool, handle: int = DEFAULT_STREAM) -> None:
+        self.pool, self.handle = pool, handle
+
+    def hold(self, owner: Any) -> None:
+        """While capturing: keep it alive as long as the graph."""
+        raise NotImplementedError
+
+
 # One step of a plan. It takes what is in each slot, the call's late numbers, and the stream.
-Run = Callable[[list[Any], int, int], None]
+Run = Callable[[list[Any], int, Stream], None]
 
 
 class Grid(NamedTuple):
@@ -42,7 +56,7 @@ class Launcher(Protocol):
 
     def load(self) -> None: ...
 
-    def run(self, slots: list[Any], numbers: int, stream: int) -> None: ...
+    def run(self, slots: list[Any], numbers: int, stream: Stream) -> None: ...
 
 
 class Mailbox(Protocol):
@@ -50,7 +64,7 @@ class Mailbox(Protocol):
 
     address: int
 
-    def close(self, stream: int) -> None:
+    def close(self, stream: Stream) -> None:
         """Say that the word is written by what has been launched so far."""
 
     def read(self) -> int: ...
@@ -58,7 +72,6 @@ class Mailbox(Protocol):
 
 class Device(abc.ABC):
     backend: str
-    pool: Pool
     timing = "host"  # whose clock `timed` reads
 
     # Capabilities.
@@ -68,9 +81,11 @@ class Device(abc.ABC):
     has_mailboxes = False
     limits_registers = False  # a larger block holds each of its threads to fewer registers
     cuda_ordinal: int | None = None  # the GPU whose CUDA arrays it can work on
+    has_siblings = False  # other CUDA GPUs are visible
+    has_side_streams = False  # so far, a call has come on a stream other than the default
 
-    def __init__(self, name: str, grid: Grid, max_buffer: int = MAX_BUFFER_BYTES) -> None:
-        self.name, self.grid = name, grid
+    def __init__(self, name: str, grid: Grid, pool: Pool, max_buffer: int = MAX_BUFFER_BYTES) -> None:
+        self.name, self.grid, self.pool, self.default_stream = name, grid, pool, Stream(pool)
         self.max_buffer = min(max_buffer, MAX_BUFFER_BYTES) // 4 * 4
         self.buffer_size = functools.lru_cache(1024)(functools.partial(_buffer_size, self.max_buffer))
         self.plans: dict[Any, Any] = {}  # kept for planning, which must forget them with the device
@@ -93,7 +108,7 @@ class Device(abc.ABC):
         """Block until all launched work is done."""
 
     @abc.abstractmethod
-    def timed(self, launch: Callable[[], None], stream: int) -> float:
+    def timed(self, launch: Callable[[], None], stream: Stream) -> float:
         """Seconds that a launch's work takes. The waits are the profiler's, so no receipt counts them."""
 
     def verify(self, gives_known_answer: Callable[["Device"], bool]) -> bool:
@@ -127,7 +142,7 @@ class Device(abc.ABC):
             if previous is not None:
                 self.leave(previous)
 
-    def new_host_array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def new_host_array(self, shape: tuple[int, ...], dtype: np.dtype, stream: Stream) -> np.ndarray:
         """Host memory for a result."""
         return np.empty(shape, dtype)
 
@@ -136,16 +151,24 @@ class Device(abc.ABC):
         self.templates.clear()
         self.pool.empty()
 
+    def launch_on_container(self, launch: Callable[[], None], container: Any, nbytes: int, stream: Stream) -> None:
+        """Make one of Taichi's launches, on a caller's `ti.ndarray` or `ti.field`."""
+        launch()
+
+    def on_host(self, work: Callable[[], None]) -> None:
+        """Do a step that touches only host memory."""
+        work()
+
     # If it `copies_host_data`. Each returns once it is done with the host's bytes.
 
-    def upload_to_new(self, source: int, nbytes: int, stream: int) -> Lease:
+    def upload_to_new(self, source: int, nbytes: int, stream: Stream) -> Lease:
         raise NotImplementedError
 
-    def upload(self, target: int, source: int, nbytes: int, stream: int) -> None:
+    def upload(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
         """Needs `has_addresses` too."""
         raise NotImplementedError
 
-    def download(self, target: int, source: Any, start: int, nbytes: int, stream: int) -> None:
+    def download(self, target: int, source: Any, start: int, nbytes: int, stream: Stream) -> None:
         raise NotImplementedError
 
     # If it `has_mailboxes`.
@@ -153,21 +176,29 @@ class Device(abc.ABC):
     def mailbox(self) -> Mailbox:
         raise NotImplementedError
 
-    # For other libraries' arrays.
+    # If it has a `cuda_ordinal`. None of these blocks the host.
 
-    def launch_on_container(self, launch: Callable[[], None], container: Any, nbytes: int, stream: int) -> None:
-        """Make one of Taichi's launches, on a caller's `ti.ndarray` or `ti.field`."""
-        launch()
-
-    def keep_until_done(self, owner: Any, stream: int) -> None:
-        """Hold a CUDA array whose allocator knows nothing of the stream, until the work launched so far has ended."""
+    def stream(self, handle: int) -> Stream:
         raise NotImplementedError
 
     def order(self, earlier: int, later: int) -> None:
-        """Make later work on one CUDA stream wait for the work now on another, without blocking the host."""
+        """Make later work on one stream wait for the work now on another."""
         raise NotImplementedError
 
-    def refuse_capture(self, stream: int) -> None:
+    def note_use(self, buffer: Buffer, stream: Stream) -> None:
+        """Say that the work just launched uses an image's buffer."""
+        raise NotImplementedError
+
+    def wait_for_buffer(self, buffer: Buffer, handle: int) -> None:
+        """Make later work on a stream wait for a buffer's last use."""
+        raise NotImplementedError
+
+    def keep_until_done(self, owner: Any, stream: Stream) -> None:
+        """Hold an array whose allocator knows nothing of the stream, until the work launched so far has ended."""
+        raise NotImplementedError
+
+    def current_gpu(self) -> int:
+        """That of the calling thread's context."""
         raise NotImplementedError
 
     def ordinal_of(self, address: int) -> int:

@@ -22,6 +22,7 @@ class Buffer:
     nbytes: int
     memory: Any = None  # the object that owns the address, if any
     exported: bool = False  # another library's stream may still be working on it
+    last_use: tuple[Any, int] | None = None  # on CUDA, unless only the default stream has had it: a stream and an event
 
 
 def host_buffer(nbytes: int, alignment: int = 64) -> Buffer:
@@ -50,7 +51,7 @@ def size_class(nbytes: int) -> int:
 class Pool:
     """Keeps idle buffers by size. Their contents are arbitrary.
 
-    Work on a device runs in order, so a buffer may be reused as soon as it comes back. An exported one is the
+    Work on a stream runs in order, so a buffer may be reused as soon as it comes back. An exported one is the
     exception: it stays in quarantine until `settle` has waited for every stream.
     """
 
@@ -60,9 +61,13 @@ class Pool:
         free: Callable[[list[Buffer]], None],
         settle: Callable[[], None],
         quarantine_limits: tuple[int, int] = (QUARANTINE_BUFFERS, QUARANTINE_BYTES),
+        make_room: Callable[[], None] | None = None,  # when memory is full; by default, this pool is emptied
     ) -> None:
         self._quarantine_limits = quarantine_limits
         self._allocate, self._free, self._settle = allocate, free, settle
+        self._make_room = make_room or self.empty
+        self.take_over: Any = None  # is given each buffer that is taken and has a `last_use`
+        self.may_free = True
         self.returned: deque[Buffer] = deque()
         self._by_size: defaultdict[int, list[Buffer]] = defaultdict(list)
         self._by_age: dict[Buffer, None] = {}
@@ -78,6 +83,8 @@ class Pool:
         while 0 < untried <= UNCOUNTED_BUFFERS:
             buffer = returned.pop()
             if buffer.nbytes == nbytes and not buffer.exported:
+                if buffer.last_use:
+                    self.take_over(buffer)
                 return buffer
             returned.appendleft(buffer)
             if buffer.nbytes > UNCOUNTED_BYTES:
@@ -91,6 +98,8 @@ class Pool:
         buffer = idle.pop()
         del self._by_age[buffer]
         self.idle_bytes -= nbytes
+        if buffer.last_use:
+            self.take_over(buffer)
         return buffer
 
     def collect(self) -> None:
@@ -100,8 +109,7 @@ class Pool:
                 self._quarantine.append(buffer)
                 held, (most_buffers, most_bytes) = self._quarantine, self._quarantine_limits
                 if len(held) > most_buffers or sum(each.nbytes for each in held) > most_bytes:
-                    self._settle()
-                    self._release()
+                    self._release(self._settle)
             else:
                 self._by_size[buffer.nbytes].append(buffer)
                 self._by_age[buffer] = None
@@ -111,7 +119,7 @@ class Pool:
     def trim(self, limit: int = IDLE_BYTES) -> None:
         """Free the buffers that have been idle longest, until the rest fit the limits."""
         evicted = []
-        while self.idle_bytes > limit or len(self._by_age) > IDLE_BUFFERS:
+        while self.may_free and (self.idle_bytes > limit or len(self._by_age) > IDLE_BUFFERS):
             buffer = next(iter(self._by_age))
             del self._by_age[buffer]
             self._by_size[buffer.nbytes].remove(buffer)
@@ -124,8 +132,7 @@ class Pool:
     def empty(self) -> None:
         self.collect()
         if self._quarantine:
-            self._settle()
-            self._release()
+            self._release(self._settle)
             self.collect()
         self.trim(0)
 
@@ -133,20 +140,25 @@ class Pool:
         """For when nothing can be working on the buffers that have come back."""
         for buffer in tuple(self.returned):
             buffer.exported = False
-        self._release()
+        self._release(lambda: None)
         self.collect()
 
-    def _release(self) -> None:
-        for buffer in self._quarantine:
-            buffer.exported = False
-        self.returned.extend(self._quarantine)
-        self._quarantine = []
+    def _release(self, settle: Callable[[], None]) -> None:
+        held, self._quarantine = self._quarantine, []  # other threads may add more during the wait
+        try:
+            settle()
+            for buffer in held:
+                buffer.exported = False
+        finally:
+            self.returned.extend(held)
 
     def _grow(self, nbytes: int) -> Buffer:
         try:
             buffer = self._allocate(nbytes)
         except MemoryError:
-            self.empty()
+            if not self.may_free:
+                raise
+            self._make_room()
             buffer = self._allocate(nbytes)
         self.total_bytes += nbytes
         return buffer

@@ -1,15 +1,13 @@
-"""The process's one backend, and the lock that every use of it holds."""
+"""The process's one backend: choosing it, starting it, and noticing when the program replaces it."""
 
 import atexit
-import contextlib
 import ctypes
 import logging
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from taichi_canny.runtime import receipt
+from taichi_canny.runtime import locking, receipt
 from taichi_canny.runtime.compiler import containers, startup, taichi_runtime
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
 from taichi_canny.runtime.cuda.device import CudaDevice
@@ -23,8 +21,8 @@ VARIABLE = "TAICHI_CANNY_BACKEND"
 Check = Callable[[Device], bool]  # whether a new device computes a known answer
 
 logger = logging.getLogger("taichi_canny")
-lock = threading.RLock()
-device: Device | None = None
+device: Device | None = None  # the first that was started
+devices: dict[int | None, Device] = {}  # all of them, by CUDA ordinal
 
 _taichi: TaichiRuntime | None = None  # the runtime that was running when the device was chosen
 _named: str | None = None
@@ -36,24 +34,29 @@ _USE_SPAWN = (
 )
 
 
-def live(check: Check) -> Device:
-    """The device, started or adopted if need be. The caller holds `lock`."""
-    if device is None or taichi_runtime.running() is not _taichi:
-        return _connect(_named or _checked(os.environ.get(VARIABLE) or "auto", VARIABLE), check)
-    return device
+def steady() -> Device | None:
+    """The device, unless it has yet to be started, or the program has started or ended Taichi since."""
+    return device if taichi_runtime.running() is _taichi else None
 
 
-@contextlib.contextmanager
-def active(check: Check, backend: str = "auto") -> Iterator[Device]:
-    """Hold the lock, with this thread ready for device calls. A named backend is started, or must be the one in use."""
+def connect(check: Check, gpu: int | None = None, backend: str = "auto") -> Device:
+    """The device, started or adopted if need be. A named backend is started, or must be the one in use."""
     global _named
-    with lock:
+    with locking.kept():
         if _checked(backend, "backend") != "auto":
-            _connect(backend, check)
+            _connect(backend, check, gpu)
             _named = backend
-        current = live(check)
-        with current.entered():
-            yield current
+        return steady() or _connect(_named or _checked(os.environ.get(VARIABLE) or "auto", VARIABLE), check, gpu)
+
+
+def on_gpu(ordinal: int | None, check: Check) -> Device:
+    """Once the backend is CUDA: the device for one GPU, or for that of the thread's context."""
+    assert device
+    ordinal = device.current_gpu() if ordinal is None else ordinal
+    if ordinal not in devices:
+        with locking.kept():
+            devices[ordinal] = devices.get(ordinal) or _verified(CudaDevice(ordinal), check)
+    return devices[ordinal]
 
 
 def refuse_after_fork() -> None:
@@ -67,7 +70,7 @@ def _checked(backend: object, source: str) -> str:
     return backend
 
 
-def _connect(backend: str, check: Check) -> Device:
+def _connect(backend: str, check: Check, gpu: int | None) -> Device:
     """Keep the device if it still serves, adopt the program's Taichi runtime if there is one, or else start one."""
     global _taichi, _used
     refuse_after_fork()
@@ -79,24 +82,26 @@ def _connect(backend: str, check: Check) -> Device:
         )
     _used, wanted = True, in_use or backend
     if device is None or device.has_ended or wanted not in ("auto", device.backend):
-        _replace_device(wanted, check, adopts=runtime is not None)
+        _replace_device(wanted, check, gpu, adopts=runtime is not None)
     assert device
     if (runtime := taichi_runtime.running()) is not _taichi:
         containers.disarm_stale()
-        device.taichi_changed()
+        for each in devices.values():
+            each.taichi_changed()
         _taichi = runtime
     return device
 
 
-def _replace_device(backend: str, check: Check, adopts: bool) -> None:
+def _replace_device(backend: str, check: Check, gpu: int | None, adopts: bool) -> None:
     global device
-    if device:
-        device.end()
     device, reasons = None, []
+    while devices:
+        devices.popitem()[1].end()
     containers.disarm_stale()
     for candidate in BACKENDS if backend == "auto" else (backend,):
         try:
-            device = _verified(_open(candidate, real_gpu=backend == "auto"), check)
+            started = _verified(_open(candidate, gpu, real_gpu=backend == "auto"), check)
+            devices[started.cuda_ordinal] = device = started
             break
         except BaseException as error:  # even after Ctrl-C, the next call must not adopt a runtime that was on trial
             if not adopts:
@@ -114,10 +119,10 @@ def _replace_device(backend: str, check: Check, adopts: bool) -> None:
         logger.warning("taichi_canny is running on the CPU. %s", "; ".join(reasons))
 
 
-def _open(backend: str, *, real_gpu: bool) -> Device:
+def _open(backend: str, gpu: int | None, *, real_gpu: bool) -> Device:
     """A device of exactly this backend, or a RuntimeError that says why not."""
     if backend == "cuda":
-        return CudaDevice(0)
+        return CudaDevice(gpu)
     if backend == "vulkan":
         return open_vulkan(real_gpu)
     if backend == "cpu":
@@ -141,13 +146,14 @@ def _verified(candidate: Device, check: Check) -> Device:
 
 
 def _after_fork() -> None:
-    global lock, device, _is_child, _forked
-    lock, _is_child = threading.RLock(), True
+    global device, _is_child, _forked
+    _is_child = True
+    locking.reset_after_fork()
     receipt.recording.clear()
     runtime = taichi_runtime.running()
     if _used or runtime:
         # Its destructors would wait for threads that the child does not have.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(devices))
         if runtime:
             runtime.abandon()
         device, _forked = None, True
@@ -166,7 +172,7 @@ class _LastAtExit:
 
     def __del__(self) -> None:
         if self.is_exiting:
-            lock.acquire()
+            locking.lock.acquire()
             startup.remove_private_cache()
 
 

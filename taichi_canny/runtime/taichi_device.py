@@ -7,7 +7,7 @@ from typing import Any
 from taichi_canny.runtime import host, receipt
 from taichi_canny.runtime.compiler.launch import TaichiLauncher
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
-from taichi_canny.runtime.device import MAX_BUFFER_BYTES, Device, Grid, Launcher
+from taichi_canny.runtime.device import MAX_BUFFER_BYTES, Device, Grid, Launcher, Stream
 from taichi_canny.runtime.kernel import Call
 from taichi_canny.runtime.pool import Buffer, Pool, host_buffer
 
@@ -15,8 +15,10 @@ from taichi_canny.runtime.pool import Buffer, Pool, host_buffer
 class TaichiDevice(Device):
     """It ends with its Taichi runtime."""
 
-    def __init__(self, runtime: TaichiRuntime, name: str, grid: Grid, max_buffer: int = MAX_BUFFER_BYTES) -> None:
-        super().__init__(name, grid, max_buffer)
+    def __init__(
+        self, runtime: TaichiRuntime, name: str, grid: Grid, pool: Pool, max_buffer: int = MAX_BUFFER_BYTES
+    ) -> None:
+        super().__init__(name, grid, pool, max_buffer)
         self.runtime, self.backend = runtime, runtime.backend
 
     @property
@@ -26,7 +28,7 @@ class TaichiDevice(Device):
     def taichi(self) -> TaichiRuntime:
         return self.runtime
 
-    def timed(self, launch: Callable[[], None], stream: int) -> float:
+    def timed(self, launch: Callable[[], None], stream: Stream) -> float:
         self.runtime.synchronize()
         start = time.perf_counter()
         launch()
@@ -40,8 +42,7 @@ class CpuDevice(TaichiDevice):
     def __init__(self, runtime: TaichiRuntime) -> None:
         # Several shares a thread even out busy and flat parts of an image.
         grid = Grid(4 * runtime.cpu_threads, 1, contiguous=True, wide_stores=True)
-        super().__init__(runtime, host.processor_name(), grid)
-        self.pool = Pool(host_buffer, lambda buffers: None, self.wait)
+        super().__init__(runtime, host.processor_name(), grid, Pool(host_buffer, lambda buffers: None, self.wait))
 
     def launcher(self, call: Call, host_bytes: tuple[int, int] = (0, 0)) -> Launcher:
         return TaichiLauncher(self.runtime, call)
@@ -61,9 +62,8 @@ class GraphicsDevice(TaichiDevice):
     DRAIN_BYTES = 2**28
 
     def __init__(self, runtime: TaichiRuntime, name: str, max_buffer: int = MAX_BUFFER_BYTES) -> None:
-        super().__init__(runtime, name, Grid(2**18, 128), max_buffer)
+        super().__init__(runtime, name, Grid(2**18, 128), Pool(self._allocate, self._free, self.wait), max_buffer)
         runtime.ensure_field_tree()
-        self.pool = Pool(self._allocate, self._free, self.wait)
         self._placeholder = self._allocate(256).handle  # bound to the arrays that a launch does not use
         self._launches = self._host_bytes = 0
         self._borrowed: dict[int, tuple[Any, int]] = {}  # callers' ndarrays and their sizes, by id
@@ -71,7 +71,7 @@ class GraphicsDevice(TaichiDevice):
     def launcher(self, call: Call, host_bytes: tuple[int, int] = (0, 0)) -> Launcher:
         return TaichiLauncher(self.runtime, call, self._placeholder, lambda: self._launched(*host_bytes))
 
-    def launch_on_container(self, launch: Callable[[], None], container: Any, nbytes: int, stream: int) -> None:
+    def launch_on_container(self, launch: Callable[[], None], container: Any, nbytes: int, stream: Stream) -> None:
         """It is held until the next wait: Taichi never frees an ndarray that is dropped before that."""
         loans = self._borrowed
         if id(container) not in loans:

@@ -61,7 +61,9 @@ def planned(device, monkeypatch):
     monkeypatch.setattr(templates, "blueprint", compared)
     monkeypatch.setattr(Plan, "execute", lambda *_: None)
     monkeypatch.setattr(device, "has_mailboxes", False)
-    monkeypatch.setattr(device, "new_host_array", lambda shape, dtype: np.full(shape, 100, dtype))  # as counts, too
+    monkeypatch.setattr(
+        device, "new_host_array", lambda shape, dtype, stream: np.full(shape, 100, dtype)
+    )  # as counts, too
     return runs
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import weakref
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -193,11 +192,11 @@ def test_work_is_ordered_on_a_side_stream_without_a_host_wait(route, slow):
     assert still_running
 
 
-@pytest.mark.parametrize("slow", ["producer", "canny"])
-def test_the_race_is_lost_without_the_ordering(slow, monkeypatch):
+def test_the_race_is_lost_on_the_default_stream(monkeypatch):
+    monkeypatch.setattr(CudaDevice, "stream", lambda device, handle: device.default_stream)
     monkeypatch.setattr(CudaDevice, "order", lambda *_: None)
     # Two streams can share a hardware queue, and then be ordered by luck.
-    assert any(not np.array_equal(race("torch", slow)[0], EDGES) for _ in range(4))
+    assert any(not np.array_equal(race("torch", "producer")[0], EDGES) for _ in range(4))
 
 
 def test_an_export_waits_for_the_work_that_fills_it():
@@ -258,31 +257,6 @@ def test_jax_producers_and_consumers_are_ordered():
         other = to_jax(scene(96, 160, seed=cycles), "gpu").block_until_ready()
         torch.cuda._sleep(cycles)
         assert_same(255 - tc.canny(other, LOW, HIGH), 255 - opencv_edges(to_numpy(other)))
-
-
-def test_graph_capture_is_refused_and_survives():
-    frame, graph = make("torch-gpu", PICTURE), torch.cuda.CUDAGraph()
-    tc.canny(frame, LOW, HIGH)
-    counter = torch.zeros(1, device="cuda").add_(1)
-    with torch.cuda.graph(graph):
-        counter.add_(1)
-        with pytest.raises(RuntimeError, match="outside the captured region"):
-            tc.canny(frame, LOW, HIGH)
-    graph.replay()
-    assert counter.item() == 2
-    assert_same(tc.canny(frame, LOW, HIGH), EDGES)
-
-
-def test_an_array_on_another_gpu_is_refused_with_the_fix(allocations):
-    class OnSecondGpu(torch.Tensor):
-        def get_device(self):
-            return 1
-
-    tensor = make("torch-gpu", PICTURE).as_subclass(OnSecondGpu)
-    for array in (tensor, SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (2, 1))):
-        with pytest.raises(ValueError, match=r"image cannot be used: it is on CUDA device 1.*CUDA_VISIBLE_DEVICES=1"):
-            tc.canny(array, LOW, HIGH)
-    assert not allocations
 
 
 @pytest.mark.parametrize("kind", ["image", "torch-gpu", "cupy"])
@@ -361,7 +335,7 @@ def test_a_pinned_result_is_ordinary_memory_across_a_fork(tmp_path):
 
         step, column = np.tile(STEP, (256, 1)), np.tile(COLUMN, (256, 1))
         edges = tc.canny(step, 100, 200)
-        assert session.device._pinned.total_bytes >= edges.nbytes
+        assert session.device._pinned.pool.total_bytes >= edges.nbytes
         reader, writer = os.pipe()
         if (child := os.fork()) == 0:
             os.read(reader, 1)

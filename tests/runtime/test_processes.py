@@ -12,7 +12,7 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_works_before_first_use_and_raises_after(tmp_path):
     program = """
         import threading
-        from taichi_canny.runtime import session
+        from taichi_canny.runtime import locking
 
         def in_child(work):
             if (child := os.fork()) == 0:
@@ -34,7 +34,7 @@ def test_a_fork_works_before_first_use_and_raises_after(tmp_path):
         check()
 
         def hold_the_lock():
-            with session.lock:
+            with locking.lock:
                 held.set()
                 forked.wait()
 

@@ -41,8 +41,10 @@ def dtype_name(container: Any) -> str:
     return {"u": "uint", "i": "int", "f": "float"}.get(short[0], short[0]) + short[1:]
 
 
-def address_of(array: Any, runtime: TaichiRuntime) -> int:
+def address_of(array: Any) -> int:
     """An ndarray's address, on CUDA and the CPU."""
+    runtime = running()
+    assert runtime
     return runtime.owner.prog.get_ndarray_data_ptr_as_int(array.arr)
 
 

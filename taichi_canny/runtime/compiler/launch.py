@@ -62,7 +62,7 @@ class TaichiLauncher:
     def load(self) -> None:
         self._runtime.load(self._variant)
 
-    def run(self, slots: list[Any], numbers: int, stream: int) -> None:
+    def run(self, slots: list[Any], numbers: int, stream: object) -> None:
         if self._compiled is None:
             self._compiled = self._runtime.compiled(self._variant)
         traced, compiled = self._compiled

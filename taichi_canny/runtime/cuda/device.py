@@ -1,7 +1,7 @@
-"""The CUDA backend: raw device memory, the caller's context, and order against the caller's streams."""
+"""The CUDA backend, for one GPU: raw device memory, the caller's context, and the caller's streams."""
 
 import contextlib
-import math
+import functools
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -14,18 +14,20 @@ from taichi_canny.runtime import cache, host, receipt
 from taichi_canny.runtime.compiler import taichi_runtime
 from taichi_canny.runtime.compiler.launch import TaichiLauncher
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
-from taichi_canny.runtime.cuda.beside_taichi import taichi_on_cuda
+from taichi_canny.runtime.cuda.beside_taichi import OnDefaultStream, on_default_stream, taichi_on_cuda
 from taichi_canny.runtime.cuda.driver import MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR, Gpu, driver
 from taichi_canny.runtime.cuda.launch import DriverLauncher
 from taichi_canny.runtime.cuda.modules import Modules
-from taichi_canny.runtime.cuda.transfers import PINNED_RESULT_BYTES, PinnedMailbox, Uploader, pinned_pool
-from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Grid, Launcher, Mailbox
+from taichi_canny.runtime.cuda.streams import Capture, Streams
+from taichi_canny.runtime.cuda.transfers import PinnedMailbox, PinnedResults, Uploaders
+from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Grid, Launcher, Mailbox, Stream
 from taichi_canny.runtime.kernel import Call
-from taichi_canny.runtime.pool import Buffer, Lease, Pool, size_class
+from taichi_canny.runtime.locking import unlocked
+from taichi_canny.runtime.pool import Buffer, Lease, Pool
 
 DEVICE_ORDINAL = 9  # a pointer attribute
 REGISTERS = 2**16  # in a multiprocessor
-SMALLEST_PINNED_RESULT = 2**15
+NON_BLOCKING = 1  # a stream that does not wait for the default one
 
 
 class CudaDevice(Device):
@@ -35,14 +37,16 @@ class CudaDevice(Device):
     has_addresses = copies_host_data = has_mailboxes = limits_registers = True
     has_ended = False
 
-    def __init__(self, ordinal: int) -> None:
-        cuda, gpu = self.cuda, self.gpu = driver(), Gpu(ordinal)
+    def __init__(self, ordinal: int | None) -> None:
+        """Without an ordinal, it takes the GPU of this thread's context."""
+        cuda = self.cuda = driver()
+        gpu = self.gpu = Gpu(cuda.current_gpu() if ordinal is None else ordinal)
         self._multiprocessors, threads = gpu.attribute(MULTIPROCESSORS), gpu.attribute(THREADS_PER_MULTIPROCESSOR)
         # Taichi compiles for two blocks on each multiprocessor.
-        super().__init__(
-            gpu.name, Grid(self._multiprocessors * threads, 128, wide_stores=True, lean_block=threads // 2)
-        )
-        self.cuda_ordinal, self.modules = ordinal, Modules(gpu)
+        grid = Grid(self._multiprocessors * threads, 128, wide_stores=True, lean_block=threads // 2)
+        super().__init__(gpu.name, grid, self._new_pool())
+        self.cuda_ordinal, self.modules = gpu.ordinal, Modules(gpu)
+        self.has_siblings = cuda.get(c_int, cuda.cuDeviceGetCount) > 1
         version = cuda.get(c_int, cuda.cuDriverGetVersion), host.nvidia_driver()
         self._trust_key = f"the known answer, on {gpu.name} with driver {version}"
         self._is_trusted = cache.read(self._trust_key) is not None
@@ -51,25 +55,28 @@ class CudaDevice(Device):
                 self.modules.compiler.start()
         self._context, self._current = gpu.context, c_void_p()
         self._current_reference = byref(self._current)
+        self._streams, self._uploaders, self._pinned = (
+            Streams(self._new_pool, self._take_over),
+            Uploaders(gpu),
+            PinnedResults(),
+        )
+        self.pool.take_over = functools.partial(self._take_over, self.default_stream)
         self._borrowed: deque[tuple[int, Any]] = deque()
-        self._spare_events: list[int] = []
         self._idle_mailboxes: list[tuple[int, int]] = []
-        self.pool, self._pinned = Pool(self._allocate, self._free, self._settle), pinned_pool()
-        self._uploader, self._per_thread = Uploader(gpu), threading.local()
-        with self.entered():
-            self._handover, self._start, self._stop = cuda.new_event(), cuda.new_event(True), cuda.new_event(True)
+        self._per_thread = threading.local()
 
     def verify(self, gives_known_answer: Callable[[Device], bool]) -> bool:
         """Once for each driver and GPU. If only the edited PTX is wrong, Taichi's own launches take over."""
         if self._is_trusted:
             return True
-        if gives_known_answer(self):
-            if self.modules.all_loaded and self.modules.are_used and not _is_watched():
-                cache.write(self._trust_key, b"")
-            return True
-        self.modules.give_up("the driver gave wrong edges for a known image")
-        self.plans.clear()
-        return gives_known_answer(self)
+        with self.cuda.beside_capture():
+            if gives_known_answer(self):
+                if self.modules.all_loaded and self.modules.are_used and not self._is_watched():
+                    cache.write(self._trust_key, b"")
+                return True
+            self.modules.give_up("the driver gave wrong edges for a known image")
+            self.plans.clear()
+            return gives_known_answer(self)
 
     def taichi(self) -> TaichiRuntime:
         return taichi_on_cuda(self.gpu)
@@ -77,7 +84,7 @@ class CudaDevice(Device):
     def taichi_changed(self) -> None:
         self.plans.clear()  # their launchers may be those of an ended runtime, or bypass a new one's checks
         if taichi_runtime.running():
-            self.taichi()
+            taichi_on_cuda(Gpu(0))
 
     def end(self) -> None:
         self.has_ended = True
@@ -85,54 +92,142 @@ class CudaDevice(Device):
         with self.entered():
             self.empty_cache()
 
-    def launcher(self, call: Call, host_bytes: tuple[int, int] = (0, 0)) -> Launcher:
-        if _is_watched():
-            return self._taichi_launcher(call)
-        return DriverLauncher(self.modules, call, self._taichi_launcher)
-
-    def _taichi_launcher(self, call: Call) -> Launcher:
-        return TaichiLauncher(self.taichi(), call)
-
-    def grid_within(self, registers: int) -> Grid:
-        """Taichi tells the compiler to fit two blocks on a multiprocessor, so a block's size limits its registers."""
-        block = REGISTERS // (2 * registers) // 64 * 64
-        return Grid(min(2 * block * self._multiprocessors, self.grid.workers), block)
-
     def enter(self) -> int | None:
         self.cuda.cuCtxGetCurrent(self._current_reference)
         previous = self._current.value
         if previous == self._context:
             return None
         self.cuda.cuCtxSetCurrent(self._context)
-        # A thread without a context keeps ours, as it would after any CUDA runtime call: Taichi's own
-        # allocations count on that.
-        return previous
+        # A thread without a context keeps the first GPU's, as after any call of CUDA's runtime: Taichi's own
+        # allocations count on that. Another GPU's would become the thread's current device.
+        return previous or (0 if self.cuda_ordinal else None)
 
     def leave(self, entered: int) -> None:
         self.cuda.cuCtxSetCurrent(entered)
 
+    def current_gpu(self) -> int:
+        return self.cuda.current_gpu()
+
+    def ordinal_of(self, address: int) -> int:
+        return self.cuda.get(c_int, self.cuda.cuPointerGetAttribute, DEVICE_ORDINAL, address)
+
+    # Launches.
+
+    def launcher(self, call: Call, host_bytes: tuple[int, int] = (0, 0)) -> Launcher:
+        if self._is_watched():
+            return self._taichi_launcher(call)
+        return DriverLauncher(self.modules, call, self._taichi_launcher)
+
+    def _taichi_launcher(self, call: Call) -> Launcher:
+        return OnDefaultStream(self, TaichiLauncher(self.taichi(), call))
+
+    def _is_watched(self) -> bool:
+        runtime = taichi_runtime.running()
+        return runtime is not None and runtime.watches_launches and self.cuda_ordinal == 0
+
+    def launch_on_container(self, launch: Callable[[], None], container: Any, nbytes: int, stream: Stream) -> None:
+        on_default_stream(self, launch, stream)
+
+    def grid_within(self, registers: int) -> Grid:
+        """Taichi tells the compiler to fit two blocks on a multiprocessor, so a block's size limits its registers."""
+        block = REGISTERS // (2 * registers) // 64 * 64
+        return Grid(min(2 * block * self._multiprocessors, self.grid.workers), block)
+
+    # Streams and waits.
+
+    def stream(self, handle: int) -> Stream:
+        if handle == DEFAULT_STREAM:
+            return self.default_stream
+        self.has_side_streams = True
+        return self._streams.get(handle)
+
+    def order(self, earlier: int, later: int) -> None:
+        event = self.gpu.recorded_event(earlier)
+        self.cuda.cuStreamWaitEvent(later, event, 0)
+        self.gpu.spare_events.append(event)
+
+    def wait_for_buffer(self, buffer: Buffer, handle: int) -> None:
+        if buffer.last_use:
+            self.cuda.cuStreamWaitEvent(handle, buffer.last_use[1], 0)
+        elif handle != DEFAULT_STREAM:
+            self.order(DEFAULT_STREAM, handle)
+
+    def note_use(self, buffer: Buffer, stream: Stream) -> None:
+        """The default stream is never destroyed, so an event on it can wait until another stream needs one."""
+        if buffer.last_use or stream is not self.default_stream:
+            self._forget_use(buffer)
+            buffer.last_use = stream, self.gpu.recorded_event(stream.handle)
+
+    def _forget_use(self, buffer: Buffer) -> None:
+        if last_use := buffer.last_use:
+            buffer.last_use = None
+            self.gpu.spare_events.append(last_use[1])
+
+    def _take_over(self, stream: Stream, buffer: Buffer) -> None:
+        """A stream's pool is about to reuse a buffer, which another stream may have had last."""
+        if buffer.last_use and buffer.last_use[0] is not stream:
+            self.wait_for_buffer(buffer, stream.handle)
+        self._forget_use(buffer)
+
+    def keep_until_done(self, owner: Any, stream: Stream) -> None:
+        self._release_borrowed()
+        self._borrowed.append((self.gpu.recorded_event(stream.handle), owner))
+
+    def _release_borrowed(self) -> None:
+        while self._borrowed and self.cuda.cuEventQuery(self._borrowed[0][0]) == 0:
+            self.gpu.spare_events.append(self._borrowed.popleft()[0])
+
     def wait(self) -> None:
-        self.cuda.cuStreamSynchronize(DEFAULT_STREAM)
-        receipt.count(waits=1)
+        self._settle()
         self._release_borrowed()
 
-    def timed(self, launch: Callable[[], None], stream: int) -> float:
-        self.cuda.cuEventRecord(self._start, stream)
-        launch()
-        self.cuda.cuEventRecord(self._stop, stream)
-        self.cuda.cuEventSynchronize(self._stop)
-        return self.cuda.get(c_float, self.cuda.cuEventElapsedTime, self._start, self._stop) / 1e3
+    def _settle(self) -> None:
+        unlocked(self.cuda.cuCtxSynchronize)
+        receipt.count(waits=1)
 
-    def upload_to_new(self, source: int, nbytes: int, stream: int) -> Lease:
-        lease = Lease(self.pool, self.buffer_size(nbytes))
-        self.upload(lease.buffer.handle, source, nbytes, stream)
+    def timed(self, launch: Callable[[], None], stream: Stream) -> float:
+        start, stop = self.cuda.new_event(timed=True), self.cuda.new_event(timed=True)
+        try:
+            self.cuda.cuEventRecord(start, stream.handle)
+            launch()
+            self.cuda.cuEventRecord(stop, stream.handle)
+            unlocked(self.cuda.cuEventSynchronize, stop)
+            return self.cuda.get(c_float, self.cuda.cuEventElapsedTime, start, stop) / 1e3
+        finally:
+            self.cuda.cuEventDestroy(start)
+            self.cuda.cuEventDestroy(stop)
+
+    # Transfers.
+
+    def on_host(self, work: Callable[[], None]) -> None:
+        unlocked(work)
+
+    def upload_to_new(self, source: int, nbytes: int, stream: Stream) -> Lease:
+        if not isinstance(stream, Capture):
+            lease = Lease(stream.pool, self.buffer_size(nbytes))
+            self.upload(lease.buffer.handle, source, nbytes, stream)
+            return lease
+        # A captured copy would read the host's bytes again at each replay, so this one is made now, beside the capture.
+        lease = Lease(stream.table_pool, self.buffer_size(nbytes))
+        stream.hold(lease)
+        with self.cuda.beside_capture():
+            self.cuda.cuMemcpyHtoDAsync(lease.buffer.handle, source, nbytes, self._private_stream)
+            self.cuda.cuStreamSynchronize(self._private_stream)
         return lease
 
-    def upload(self, target: int, source: int, nbytes: int, stream: int) -> None:
-        self._uploader.upload(target, source, nbytes, stream)
+    @functools.cached_property
+    def _private_stream(self) -> int:
+        return self.cuda.get(c_void_p, self.cuda.cuStreamCreate, NON_BLOCKING)
 
-    def download(self, target: int, source: int, start: int, nbytes: int, stream: int) -> None:
-        self.cuda.cuMemcpyDtoH(target, source + start, nbytes)
+    def upload(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
+        self._uploaders.upload(target, source, nbytes, stream)
+
+    def download(self, target: int, source: int, start: int, nbytes: int, stream: Stream) -> None:
+        if stream is self.default_stream:
+            unlocked(self.cuda.cuMemcpyDtoH, target, source + start, nbytes)
+        else:
+            unlocked(self.cuda.cuMemcpyDtoHAsync, target, source + start, nbytes, stream.handle)
+            unlocked(self.cuda.cuStreamSynchronize, stream.handle)
         receipt.count(waits=1)
 
     def mailbox(self) -> Mailbox:
@@ -140,69 +235,30 @@ class CudaDevice(Device):
             self._per_thread.mailbox = PinnedMailbox(self._idle_mailboxes)
         return self._per_thread.mailbox
 
-    def new_host_array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Page-locked memory, which the GPU fills several times faster, until the caller holds too much of it."""
-        pool, nbytes = self._pinned, math.prod(shape) * dtype.itemsize
-        pool.collect()
-        room = PINNED_RESULT_BYTES - (pool.total_bytes - pool.idle_bytes) - size_class(nbytes)
-        if nbytes < SMALLEST_PINNED_RESULT or room < 0:
-            return np.empty(shape, dtype)
-        try:
-            lease = Lease(pool, size_class(nbytes))
-        except MemoryError:  # the system's limit on locked memory
-            return np.empty(shape, dtype)
-        pool.trim(room)
-        lease.buffer.exported = True  # the caller may start a copy from it, on any stream, and then drop it
-        lease.__array_interface__ = {"shape": (nbytes,), "typestr": "|u1", "data": (lease.buffer.handle, False)}
-        return np.asarray(lease).view(dtype).reshape(shape)
+    # Memory.
+
+    def new_host_array(self, shape: tuple[int, ...], dtype: np.dtype, stream: Stream) -> np.ndarray:
+        """Reusing page-locked memory takes a wait for every stream, which a call on a side stream must not make."""
+        return self._pinned.new_array(shape, dtype) if stream is self.default_stream else np.empty(shape, dtype)
 
     def empty_cache(self) -> None:
         super().empty_cache()
-        self._pinned.empty()
+        self._streams.empty_pools()
+        self._pinned.pool.empty()
         self._release_borrowed()
 
-    def ordinal_of(self, address: int) -> int:
-        return self.cuda.get(c_int, self.cuda.cuPointerGetAttribute, DEVICE_ORDINAL, address)
-
-    def refuse_capture(self, stream: int) -> None:
-        status = c_int()
-        self.cuda.cuStreamIsCapturing(stream, byref(status))
-        if status.value:
-            raise RuntimeError(
-                "The current CUDA stream is being captured into a graph, and Taichi can launch only on the default "
-                "stream. Call taichi_canny outside the captured region."
-            )
-
-    def order(self, earlier: int, later: int) -> None:
-        self.cuda.cuEventRecord(self._handover, earlier)
-        self.cuda.cuStreamWaitEvent(later, self._handover, 0)
-
-    def keep_until_done(self, owner: Any, stream: int) -> None:
-        self._release_borrowed()
-        event = self._spare_events.pop() if self._spare_events else self.cuda.new_event()
-        self.cuda.cuEventRecord(event, stream)
-        self._borrowed.append((event, owner))
-
-    def _release_borrowed(self) -> None:
-        while self._borrowed and self.cuda.cuEventQuery(self._borrowed[0][0]) == 0:
-            self._spare_events.append(self._borrowed.popleft()[0])
+    def _new_pool(self) -> Pool:
+        return Pool(self._allocate, self._free, self._settle, make_room=self.empty_cache)
 
     def _allocate(self, nbytes: int) -> Buffer:
         try:
-            return Buffer(self.cuda.get(c_void_p, self.cuda.cuMemAlloc, nbytes), nbytes)
+            with self.cuda.beside_capture():
+                return Buffer(unlocked(self.cuda.get, c_void_p, self.cuda.cuMemAlloc, nbytes), nbytes)
         except MemoryError as error:
             raise MemoryError(f"{self.name} has no room for another {nbytes:,} bytes") from error
-
-    def _settle(self) -> None:
-        self.cuda.cuCtxSynchronize()
-        receipt.count(waits=1)
 
     def _free(self, buffers: list[Buffer]) -> None:
         self._settle()
         for buffer in buffers:
-            self.cuda.cuMemFree(buffer.handle)
-
-
-def _is_watched() -> bool:
-    runtime = taichi_runtime.running()
-    return runtime is not None and runtime.watches_launches
+            self._forget_use(buffer)
+            unlocked(self.cuda.cuMemFree, buffer.handle)

@@ -7,7 +7,7 @@ from typing import Any
 
 from taichi_canny.runtime.cuda.driver import driver
 from taichi_canny.runtime.cuda.modules import Module, Modules
-from taichi_canny.runtime.device import Launcher
+from taichi_canny.runtime.device import Launcher, Stream
 from taichi_canny.runtime.kernel import Call
 
 
@@ -39,14 +39,14 @@ class DriverLauncher:
             self._substitute = self._substitute or self._through_taichi(self._call)
             self._substitute.load()
 
-    def run(self, slots: list[Any], numbers: int, stream: int) -> None:
+    def run(self, slots: list[Any], numbers: int, stream: Stream) -> None:
         if self._module is None:
             self.load()
         if (module := self._module) is None:
             assert self._substitute
             return self._substitute.run(slots, numbers, stream)
-        if module.stream != stream:
-            module.launch_on(stream)
+        if module.stream != stream.handle:
+            module.launch_on(stream.handle)
         words = self._words  # the driver copies them at each launch
         for word, slot, start in self._addresses:
             words[word] = slots[slot] + start

@@ -89,7 +89,9 @@ class Modules:
 
     def _load(self, variant: Variant) -> Module | None:
         try:
-            return Module(self._artifact(variant), self._overlaps)
+            artifact = self._artifact(variant)
+            with driver().beside_capture():
+                return Module(artifact, self._overlaps)
         except (RuntimeError, ChildProcessError) as error:
             self._warn(error)
             return None

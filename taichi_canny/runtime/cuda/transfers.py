@@ -6,18 +6,25 @@ page-locked ring on several cores, and the GPU fetches each piece as soon as it 
 
 import ctypes
 import functools
+import math
 import mmap
 import weakref
 from collections import deque
 
+import numpy as np
+
 from taichi_canny.runtime import receipt
 from taichi_canny.runtime.copy_threads import CopyThreads, Ring
 from taichi_canny.runtime.cuda.driver import Gpu, driver
-from taichi_canny.runtime.pool import Buffer, Pool, host_buffer
+from taichi_canny.runtime.device import Stream
+from taichi_canny.runtime.locking import unlocked
+from taichi_canny.runtime.pool import Buffer, Lease, Pool, host_buffer, size_class
 
+SMALLEST_PINNED_RESULT = 2**15
 PINNED_RESULT_BYTES = 2**28
 PINNED_QUARANTINE = 8, 2**26  # buffers and bytes
 RING_BYTES = 2**25
+MAX_IDLE_RINGS = 8
 SLAB_BYTES = 2**24
 WRITE_COMBINED = 4  # such memory bypasses the caches, from which the GPU would fetch at a third of the speed
 
@@ -38,9 +45,29 @@ def _unpin(buffers: list[Buffer]) -> None:
         driver().cuMemHostUnregister(buffer.handle)
 
 
-def pinned_pool() -> Pool:
-    """For results. The call that takes a buffer waits for the device anyway, so settling counts as no further wait."""
-    return Pool(_pin, _unpin, driver().cuCtxSynchronize, PINNED_QUARANTINE)
+class PinnedResults:
+    """Page-locked memory, which the GPU fills several times faster, until the caller holds too much of it."""
+
+    def __init__(self) -> None:
+        # The call that takes a buffer waits for the device anyway, so settling counts as no further wait.
+        self.pool = Pool(_pin, _unpin, lambda: unlocked(driver().cuCtxSynchronize), PINNED_QUARANTINE)
+
+    def new_array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        pool, nbytes = self.pool, math.prod(shape) * dtype.itemsize
+        if nbytes < SMALLEST_PINNED_RESULT:
+            return np.empty(shape, dtype)
+        pool.collect()
+        size = size_class(nbytes)
+        if (room := PINNED_RESULT_BYTES - (pool.total_bytes - pool.idle_bytes) - size) < 0:
+            return np.empty(shape, dtype)
+        try:
+            lease = Lease(pool, size)
+        except MemoryError:  # the system's limit on locked memory
+            return np.empty(shape, dtype)
+        pool.trim(room)
+        lease.buffer.exported = True  # the caller may start a copy from it, on any stream, and then drop it
+        lease.__array_interface__ = {"shape": (nbytes,), "typestr": "|u1", "data": (lease.buffer.handle, False)}
+        return np.asarray(lease).view(dtype).reshape(shape)
 
 
 class PinnedMailbox:
@@ -53,8 +80,8 @@ class PinnedMailbox:
         self._written = parts[1]
         weakref.finalize(self, idle.append, parts)
 
-    def close(self, stream: int) -> None:
-        driver().cuEventRecord(self._written, stream)
+    def close(self, stream: Stream) -> None:
+        driver().cuEventRecord(self._written, stream.handle)
 
     def read(self) -> int:
         driver().cuEventSynchronize(self._written)
@@ -67,33 +94,51 @@ def _send(target: int, staging: int, source: int, stream: int, first: int, size:
     driver().cuMemcpyHtoDAsync(target + first, staging + first, size, stream)
 
 
-class Uploader:
+class Uploaders:
+    """An upload takes a ring that no other thread is filling, and that no other stream may be slow to empty."""
+
     def __init__(self, gpu: Gpu) -> None:
-        self._ring, self._ring_address = Ring(RING_BYTES), 0  # it is allocated at the first upload
-        # The start and end in the ring of each slab, and an event after its fetch.
-        self._in_flight: deque[tuple[int, int, int]] = deque()
-        self._spare_events: list[int] = []
+        self._gpu, self._idle = gpu, list[_UploadRing]()
         self._threads = CopyThreads(lambda: driver().cuCtxSetCurrent(gpu.context))
 
-    def upload(self, target: int, source: int, nbytes: int, stream: int) -> None:
+    def upload(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
         """Returns once the host bytes have been read."""
-        cuda = driver()
+        for ring in self._idle:
+            if ring.stream is stream or ring.is_empty() or len(self._idle) >= MAX_IDLE_RINGS:
+                self._idle.remove(ring)
+                break
+        else:
+            ring = _UploadRing(self._gpu, self._threads)
+        try:
+            unlocked(ring.upload, target, source, nbytes, stream)
+        finally:
+            self._idle.append(ring)
+
+
+class _UploadRing:
+    def __init__(self, gpu: Gpu, threads: CopyThreads) -> None:
+        self.stream: Stream | None = None  # that of its last upload
+        self._gpu, self._threads, self._places = gpu, threads, Ring(RING_BYTES)
+        self._address = driver().get(ctypes.c_void_p, driver().cuMemHostAlloc, RING_BYTES, WRITE_COMBINED)
+        # The start and end in the ring of each slab, and an event after its fetch.
+        self._in_flight: deque[tuple[int, int, int]] = deque()
+
+    def is_empty(self) -> bool:
+        return not any(driver().cuEventQuery(fetched) for _, _, fetched in self._in_flight)
+
+    def upload(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
+        self.stream, handle = stream, stream.handle
         for first in range(0, nbytes, SLAB_BYTES):
             size = min(SLAB_BYTES, nbytes - first)
             start = self._reserve(size)
             try:
-                send = functools.partial(_send, target + first, self._ring_address + start, source + first, stream)
+                send = functools.partial(_send, target + first, self._address + start, source + first, handle)
                 self._threads.share(send, size)
             finally:
-                fetched = self._spare_events.pop() if self._spare_events else cuda.new_event()
-                cuda.cuEventRecord(fetched, stream)
-                self._in_flight.append((start, start + size, fetched))
+                self._in_flight.append((start, start + size, self._gpu.recorded_event(handle)))
 
     def _reserve(self, size: int) -> int:
-        cuda = driver()
-        if not self._ring_address:
-            self._ring_address = cuda.get(ctypes.c_void_p, cuda.cuMemHostAlloc, RING_BYTES, WRITE_COMBINED)
-        start = self._ring.reserve(size)
+        cuda, start = driver(), self._places.reserve(size)
         while self._in_flight:
             fetched = self._in_flight[0][2]
             if cuda.cuEventQuery(fetched):
@@ -101,5 +146,5 @@ class Uploader:
                     break
                 cuda.cuEventSynchronize(fetched)
                 receipt.count(waits=1)
-            self._spare_events.append(self._in_flight.popleft()[2])
+            self._gpu.spare_events.append(self._in_flight.popleft()[2])
         return start

@@ -7,6 +7,7 @@ from typing import Any
 from taichi_canny.runtime.compiler import rhi, startup
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
 from taichi_canny.runtime.copy_threads import CopyThreads, Ring
+from taichi_canny.runtime.device import Stream
 from taichi_canny.runtime.pool import Buffer, Lease, Pool
 from taichi_canny.runtime.taichi_device import GraphicsDevice
 from taichi_canny.runtime.vulkan import adapters
@@ -58,14 +59,14 @@ class MappedVulkanDevice(GraphicsDevice):
         super().empty_cache()
         self.uploads.empty()
 
-    def upload_to_new(self, source: int, nbytes: int, stream: int) -> Lease:
+    def upload_to_new(self, source: int, nbytes: int, stream: Stream) -> Lease:
         """The buffer is reused only after the lease's end and a wait."""
         lease = Lease(self.uploads, self.buffer_size(nbytes))
         lease.buffer.exported = True
         self._copy(lease.buffer, 0, source, nbytes, inward=True)
         return lease
 
-    def download(self, target: int, source: Any, start: int, nbytes: int, stream: int) -> None:
+    def download(self, target: int, source: Any, start: int, nbytes: int, stream: Stream) -> None:
         ring = self._ring
         self._unswept_launches += self._launches
         for first in range(0, nbytes, ring.nbytes):

@@ -59,6 +59,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 }
 
 int cuCtxGetCurrent(intptr_t *context) { return *context = current, 0; }
+int cuCtxGetDevice(int *device) { return *device = current - FIRST_CONTEXT, current ? 0 : INVALID_CONTEXT; }
 int cuCtxSetCurrent(intptr_t context) { return current = context, 0; }
 int cuDevicePrimaryCtxRetain(intptr_t *context, int device) {
     note("context %d\n", device);

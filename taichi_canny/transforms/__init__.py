@@ -1,0 +1,1 @@
+"""Operations under torch's and JAX's transforms, such as compile, export, jit and vmap."""

@@ -1,0 +1,170 @@
+"""Each public function as an operator, `torch.ops.taichi_canny.<name>`. Importing this module registers them.
+
+An operator has the function's parameters, less `out`. Its `low` and `high` are numbers, and arrays of them go in the
+last two parameters. Sizes and other options that may be one number or several are lists.
+"""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+
+from taichi_canny.interop.placeholder import Placeholder
+from taichi_canny.planning import symbolic
+from taichi_canny.transforms.signature import PUBLIC, THRESHOLDS, Batched, Signature, with_batch_axis
+
+NAMESPACE = "taichi_canny"
+_PER_IMAGE = {f"{name}_per_image": name for name in THRESHOLDS}
+
+
+def _schema_type(name: str, parameter: Any) -> str:
+    annotation = getattr(parameter.annotation, "__name__", None) if "[" not in str(parameter.annotation) else None
+    text, optional = annotation or str(parameter.annotation), "?" * (parameter.default is None)
+    if name in THRESHOLDS or name == "dtype":
+        return "str" if name == "dtype" else "float"
+    if "[" in text:
+        return ("float[]" if "float" in text else "SymInt[]") + optional
+    return text.removesuffix(" | None").replace("Any", "Tensor") + optional
+
+
+def _schema_types(signature: Signature) -> dict[str, str]:
+    types = {name: _schema_type(name, each) for name, each in signature.parameters.items() if name != "out"}
+    return types | {name: "Tensor?" for name, threshold in _PER_IMAGE.items() if threshold in types}
+
+
+_TYPES = {name: _schema_types(signature) for name, signature in PUBLIC.items() if name != "upload"}
+
+
+def call(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """A public function's call, while torch is tracing or batching."""
+    signature = PUBLIC[name]
+    named = signature.bind(arguments, options)
+    if name not in _TYPES or not isinstance(named[signature.names[0]], torch.Tensor):
+        return _without_operator(name, named)
+    results = _through_operator(name, named)
+    if (out := named.get("out")) is None:
+        return signature.as_returned(results)
+    targets = [out] if len(results) == 1 else list(out)
+    for target, result in zip(targets, results, strict=True):
+        if not isinstance(target, torch.Tensor) or (target.shape, target.dtype) != (result.shape, result.dtype):
+            raise TypeError("While torch traces, `out` must be a tensor of the result's shape and dtype.")
+        target.copy_(result)
+    return signature.as_returned(targets)
+
+
+@torch.compiler.disable
+def _without_operator(name: str, named: dict[str, Any]) -> Any:
+    """torch.compile leaves its graph for this. Other tracers cannot, and would miss what it reads and writes."""
+    values = [item for value in named.values() for item in (value if isinstance(value, tuple | list) else [value])]
+    is_recorded = torch._C._is_tracing() or torch.fx.experimental.proxy_tensor.get_proxy_mode()
+    if is_recorded and any(isinstance(value, torch.Tensor) for value in values):
+        raise TypeError(f"torch cannot record this call of {name}: only an operation from tensors to tensors.")
+    return PUBLIC[name].function(**named)
+
+
+def _through_operator(name: str, named: dict[str, Any]) -> list[Any]:
+    values = dict(named)
+    for per_image, threshold in _PER_IMAGE.items():
+        if isinstance(given := values.get(threshold), torch.Tensor | np.ndarray | list | tuple):
+            array = (
+                given if isinstance(given, torch.Tensor) else torch.as_tensor(given, dtype=torch.float64, device="cpu")
+            )
+            values[per_image], values[threshold] = array, 0.0
+    operands = [_as_operand(values.get(parameter), kind) for parameter, kind in _TYPES[name].items()]
+    results = getattr(torch.ops.taichi_canny, name).default(*operands)
+    return [results] if isinstance(results, torch.Tensor) else list(results)
+
+
+def _as_operand(value: Any, kind: str) -> Any:
+    if value is None:
+        return None
+    if kind.startswith("Tensor"):
+        return (value if isinstance(value, torch.Tensor) else torch.as_tensor(value, device="cpu")).detach()
+    if "[]" in kind:
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        return list(value) if isinstance(value, tuple | list) else [value]
+    if kind == "str" and not isinstance(value, str):  # a dtype
+        return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else np.dtype(value).name
+    return value
+
+
+def _named(name: str, operands: tuple[Any, ...]) -> dict[str, Any]:
+    """The function's arguments again, from the operator's."""
+    named = dict(zip(_TYPES[name], operands, strict=True))
+    for parameter, value in named.items():
+        if isinstance(value, list | tuple):
+            named[parameter] = value[0] if len(value) == 1 else tuple(value)
+    for per_image, threshold in _PER_IMAGE.items():
+        if (array := named.pop(per_image, None)) is not None:
+            named[threshold] = array
+    return named
+
+
+def _run(name: str, *operands: Any) -> Any:
+    results = PUBLIC[name].results_of(_named(name, operands))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _fake(name: str, *operands: Any) -> Any:
+    """The planner checks the example's sizes, and the results' shapes follow torch's symbols without any guard."""
+    derivation, like = symbolic.Derivation(operator.index), operands[0]
+
+    def stand_in(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            dtype = str(value.dtype).removeprefix("torch.")
+            return Placeholder(stand_in(tuple(value.shape)), dtype, value.device.index if value.is_cuda else None)
+        if isinstance(value, torch.SymInt):
+            return derivation.symbol(value, value.node.hint or 1)  # there is no hint for a data-dependent size
+        return tuple(map(stand_in, value)) if isinstance(value, tuple) else value
+
+    planned = PUBLIC[name].results_of({key: stand_in(value) for key, value in _named(name, operands).items()})
+    count = torch.library.get_ctx().new_dynamic_size() if planned[0].has_unknown_length else None
+    shapes = [[count if size is None else derivation.follow(size) for size in result.shape] for result in planned]
+    results = [
+        like.new_empty(shape, dtype=getattr(torch, each.dtype)) for shape, each in zip(shapes, planned, strict=True)
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _batched(name: str, info: Any, axes: tuple[Any, ...], *operands: Any) -> tuple[Any, Any]:
+    if name in _DATA_DEPENDENT:
+        raise TypeError(f"{name} cannot be batched by vmap, since its results differ in length. Pass it the batch.")
+    paired = [
+        Batched(value if axis is None else value.movedim(axis, 0), axis is not None)
+        if isinstance(value, torch.Tensor)
+        else value
+        for value, axis in zip(operands, axes, strict=True)
+    ]
+    tensors = {
+        parameter: value for parameter, value in zip(_TYPES[name], paired, strict=True) if type(value) is Batched
+    }
+    arrays = {_PER_IMAGE.get(parameter, parameter): value for parameter, value in tensors.items()}
+    results = _through_operator(
+        name, with_batch_axis(_named(name, operands), arrays, info.batch_size, torch.broadcast_to)
+    )
+    return (results[0], 0) if len(results) == 1 else (tuple(results), (0,) * len(results))
+
+
+_DATA_DEPENDENT = {
+    name for name in _TYPES if "out" not in PUBLIC[name].parameters
+}  # or it could be given arrays to fill
+
+
+def _register(name: str) -> None:
+    parameters = ", ".join(f"{kind} {parameter}" for parameter, kind in _TYPES[name].items())
+    results = ", ".join(["Tensor"] * PUBLIC[name].result_count)
+    registered = torch.library.custom_op(
+        f"{NAMESPACE}::{name}",
+        functools.partial(_run, name),
+        mutates_args=(),
+        schema=f"({parameters}) -> ({results})",
+        tags=[torch.Tag.dynamic_output_shape, torch.Tag.cudagraph_unsafe] if name in _DATA_DEPENDENT else [],
+    )
+    registered.register_fake(functools.partial(_fake, name))
+    registered.register_vmap(functools.partial(_batched, name))
+
+
+for _name in _TYPES:
+    _register(_name)

@@ -1,0 +1,191 @@
+"""Under each of torch's transforms, a call gives OpenCV's answer for inputs other than those that were traced."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from array_kinds import HIGH, LOW, assert_same, has_nvidia_gpu, opencv_edges, scene
+from programs import run_program
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+from traced_calls import CALLS, answers, everything
+
+import taichi_canny as tc
+from taichi_canny.transforms import torch_ops
+
+pytestmark = pytest.mark.backend("cpu", "cuda")
+
+TRACED, OTHER = scene(24, 36, 3), scene(24, 36, 3, seed=1)
+
+
+@pytest.fixture
+def tensor(device):
+    torch._dynamo.reset()
+    where = "cuda" if device.backend == "cuda" and has_nvidia_gpu() else "cpu"
+    return lambda array: torch.tensor(array, device=where)
+
+
+def assert_all_same(results, expected):
+    for result, answer in zip(results, expected, strict=True):
+        assert_same(result, answer)
+
+
+class Everything(torch.nn.Module):
+    def forward(self, image):
+        return everything(image)
+
+
+class Spy(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if operator.namespace == torch_ops.NAMESPACE:
+            self.calls[operator, str(arguments[1:])] = arguments
+        return operator(*arguments, **(options or {}))
+
+
+def test_every_operator_passes_opcheck(tensor):
+    with Spy() as spy:
+        everything(tensor(TRACED)), tc.edge_points(tensor(TRACED), LOW, HIGH)
+    not_on_tensors = {"Image", "device", "empty_cache", "init", "opencv", "profile", "synchronize", "upload"}
+    assert {operator._opname for operator, _ in spy.calls} == {*tc.__all__, "edges_from_gradients"} - not_on_tensors
+    for (operator, _), arguments in spy.calls.items():
+        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+def reloaded(program):
+    torch.export.save(program, file := io.BytesIO())
+    return torch.export.load(io.BytesIO(file.getvalue())).module()
+
+
+TRANSFORMS = {
+    "compile": lambda example: torch.compile(everything, fullgraph=True),
+    "export": lambda example: reloaded(torch.export.export(Everything(), (example,))),
+    "strict export": lambda example: torch.export.export(Everything(), (example,), strict=True).module(),
+    "make_fx": lambda example: make_fx(everything)(example),
+    "make_fx before dispatch": lambda example: make_fx(everything, pre_dispatch=True)(example),
+    "make_fx on symbols": lambda example: make_fx(everything, tracing_mode="symbolic")(example),
+    "functionalize": lambda example: torch.func.functionalize(everything),
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_a_transformed_program_is_exact_on_other_pixels(transform, tensor):
+    program = transform(tensor(TRACED))
+    for picture in (TRACED, OTHER):
+        assert_all_same(program(tensor(picture)), answers(picture))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_jit_trace_records_the_call(tensor):
+    program = torch.jit.trace(lambda image: tc.canny(tc.dilate(image, 1), LOW, HIGH), (tensor(TRACED),))
+    assert_same(program(tensor(OTHER)), opencv_edges(OTHER))
+
+
+def test_reduce_overhead_replays_on_new_pixels(tensor):
+    def hint(image):
+        return tc.pack_chw(tc.canny(tc.gaussian_blur(image, 1), LOW, HIGH)) + 1
+
+    compiled = torch.compile(hint, fullgraph=True, mode="reduce-overhead")
+    for seed in range(5):
+        picture = scene(24, 36, 3, seed=seed)
+        assert_same(compiled(tensor(picture)), opencv_edges(picture)[None] + np.float32(1))
+        tc.empty_cache()
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+
+
+def test_twelve_sizes_compile_once(tensor, rng):
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(everything, fullgraph=True, dynamic=True, backend=counter)
+    for size in [(24, 36), *rng.integers(8, 90, (11, 2)).tolist()]:
+        assert_all_same(compiled(tensor(picture := scene(*size, 3))), answers(picture))
+    assert counter.frame_count == 1
+
+
+def test_an_export_takes_any_batch_and_size(tensor):
+    class Hints(torch.nn.Module):
+        def forward(self, frames):
+            return tc.canny(frames, LOW, HIGH, layout="BCHW", channels=3)
+
+    free = {axis: torch.export.Dim(name) for axis, name in ((0, "frames"), (2, "height"), (3, "width"))}
+    program = torch.export.export(Hints(), (tensor(scene(2, 3, 24, 36)),), dynamic_shapes=(free,)).module()
+    frames = scene(5, 3, 17, 21)
+    assert_same(program(tensor(frames)), opencv_edges(frames, "BCHW", channels=3))
+
+
+def test_points_have_a_length_that_follows_the_pixels(tensor):
+    compiled = torch.compile(lambda image: tc.edge_points(image, LOW, HIGH).xy * 2, fullgraph=True, backend="aot_eager")
+    for picture in (TRACED, OTHER):
+        assert_same(compiled(tensor(picture)), tc.edge_points(picture, LOW, HIGH).xy * 2)
+
+
+def test_vmap_makes_one_batch_of_any_axes(tensor):
+    pictures = scene(2, 3, 24, 36, 3)
+    expected = [np.stack(each) for each in zip(*map(answers, pictures[0]), strict=True)]
+    assert_all_same(torch.vmap(everything, in_dims=1)(tensor(pictures[0].swapaxes(0, 1))), expected)
+    with tc.profile() as receipt:
+        nested = torch.vmap(torch.vmap(CALLS["canny"][0]))(tensor(pictures))
+    assert_same(nested, opencv_edges(pictures, "BTHWC"))
+    assert len(receipt.stages) == 3
+
+
+def test_vmap_over_thresholds_or_masks_alone(tensor):
+    frames, lows, masks = scene(2, 24, 36), np.float32([50, 150, 250]), scene(3, 24, 36, seed=2) > 9
+    batch = tensor(frames)
+    swept = torch.vmap(lambda low: tc.canny(batch, low, HIGH, layout="BHW"))(tensor(lows))
+    assert_same(swept, np.stack([opencv_edges(frames, "BHW", low) for low in lows]))
+    masked = torch.vmap(lambda mask: tc.canny(batch, LOW, HIGH, mask=mask, layout="BHW"))(tensor(masks))
+    assert_same(masked, np.stack([tc.canny(frames, LOW, HIGH, mask=mask, layout="BHW") for mask in masks]))
+
+
+def test_out_is_filled_and_no_result_requires_grad(tensor):
+    def fill(image, out):
+        return tc.canny(image, LOW, HIGH, value_range=(0, 255), out=out)
+
+    image, out = tensor(OTHER).float().requires_grad_(), tensor(np.zeros((24, 36), np.float32))
+    assert not torch.compile(fill, fullgraph=True, backend="aot_eager")(image, out).requires_grad
+    assert_same(out, opencv_edges(OTHER).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda image: torch.from_numpy(tc.canny(tc.upload(image), LOW, HIGH).numpy()),
+        lambda image: tc.canny(TRACED, LOW, HIGH, out=image[..., 0]),
+        lambda image: tc.canny(image, LOW, HIGH, out=np.empty((24, 36), np.uint8)),
+    ],
+)
+def test_what_a_tracer_cannot_record_raises(call, tensor):
+    with pytest.raises(TypeError, match="torch"):
+        make_fx(call)(tensor(TRACED))
+
+
+def test_a_wrong_argument_raises_while_tracing_and_points_refuse_vmap(tensor):
+    with pytest.raises(ValueError, match="aperture is 4"):
+        make_fx(lambda image: tc.canny(image, LOW, HIGH, aperture=4), tracing_mode="fake")(tensor(TRACED))
+    with pytest.raises(TypeError, match="Pass it the batch"):
+        torch.vmap(lambda image: tc.edge_points(image, LOW, HIGH).xy)(tensor(TRACED))
+
+
+def test_compile_leaves_its_graph_for_other_arrays(tensor):
+    resident = tc.upload(OTHER)
+    for canny in (tc.canny, torch.compiler.disable(tc.canny)):
+        compiled = torch.compile(lambda one, canny=canny: (one + 1, canny(resident, LOW, HIGH)), backend="aot_eager")
+        assert_same(compiled(tensor(TRACED))[1], opencv_edges(OTHER))
+
+
+def test_eager_calls_skip_the_dispatcher_and_compile_needs_no_import(tmp_path):
+    source = """
+        import torch
+
+        with torch.device("cpu"):
+            assert np.array_equal(tc.canny(torch.from_numpy(STEP), 100, 200), COLUMN)
+        assert "taichi_canny.transforms.torch_ops" not in sys.modules
+        compiled = torch.compile(lambda image: tc.canny(image, 100, 200), fullgraph=True, backend="aot_eager")
+        assert np.array_equal(compiled(torch.from_numpy(STEP)), COLUMN)
+    """
+    run_program(tmp_path, source)
