@@ -8,6 +8,7 @@ import taichi_canny as tc
 from benchmarks import plan
 from taichi_canny.bench import machine
 from taichi_canny.bench.workers import Worker
+from taichi_canny.cli.bench import save_report
 
 
 def pytest_addoption(parser):
@@ -37,6 +38,6 @@ def record(pytestconfig):
     def add(run):
         report.add(run)
         if path:
-            report.save(path)
+            save_report(report, path)
 
     return add

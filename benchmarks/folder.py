@@ -153,7 +153,7 @@ def describe(results):
     last = results["command"][-1]
     main, workers = dict(last["report"]["seconds"]), last["report"]["worker_seconds"]
     main["python_start_and_exit"] = last["seconds"] - main.pop("total")
-    per_file = {stage: 1000 * seconds / results["files"] for stage, seconds in workers.items()}
+    per_file = {phase: 1000 * seconds / results["files"] for phase, seconds in workers.items()}
     return "\n".join(
         [
             f"{results['files']} files on {results['machine']['device']}; equals cv2: {results['equals_opencv']}",
@@ -161,8 +161,8 @@ def describe(results):
             f"OpenCV pool  {pool:6.2f} s  {pool / command:.2f} times the command's time",
             f"OpenCV loop  {loop:6.2f} s  {loop / command:.2f} times the command's time (extrapolated)",
             f"peak memory  {ten_times['peak_bytes'] / 1e6:.0f} MB; for a tenth {once['peak_bytes'] / 1e6:.0f} MB",
-            "main process, s:    " + ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in main.items()),
-            "workers, ms a file: " + ", ".join(f"{stage} {ms:.1f}" for stage, ms in per_file.items()),
+            "main process, s:    " + ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in main.items()),
+            "workers, ms a file: " + ", ".join(f"{phase} {ms:.1f}" for phase, ms in per_file.items()),
         ]
     )
 

@@ -2,13 +2,11 @@
 
 import re
 import statistics
-from collections import Counter
 from dataclasses import replace
 
-from benchmarks import targets
-from benchmarks.empty_launch import EMPTY_LAUNCH
+from benchmarks import startup, targets
 from taichi_canny.bench import scenes
-from taichi_canny.bench.contenders import CUCIM, KORNIA, KORNIA_RS, NPP, OPENCL, OPENCV, PEERS
+from taichi_canny.bench.contenders import CUCIM, KORNIA, KORNIA_RS, NPP, OPENCL, OPENCV
 from taichi_canny.bench.racing import QUICK, THOROUGH
 from taichi_canny.bench.report import OUR_NAME
 from taichi_canny.bench.table import exactness, microseconds, plain, times
@@ -25,31 +23,34 @@ HEADLINE = {
 _HEADLINE_CONTENDERS = (OUR_NAME, *(peer.name for peer in (NPP, OPENCL, KORNIA_RS, CUCIM, KORNIA, OPENCV)))
 
 _METHOD = f"""\
-- **Calls.** Ours are the public functions, each making its own result. A case is named for its stage, its interface
-  (`image` is a resident `tc.Image`), size and scene; it is gray uint8 at aperture 3 and L1 unless the name says more.
-- **Rounds.** After a warm-up, contenders take turns in an order that rotates: {THOROUGH.rounds} rounds for a target and
-  {QUICK.rounds} for other cases, or fewer for a contender that is slow. A time is the median of the rounds, and a ratio
-  the median of the rounds' ratios. Start-up is timed once. The bars in the charts span the rounds.
-- **Two times.** *Back to back* is a burst of {THOROUGH.burst_seconds * 1e3:g} ms ({QUICK.burst_seconds * 1e3:g} ms \
-outside the targets) with one wait at its end.
-  *One call* includes its own wait. On Vulkan the H100 lowers its clock when it is often idle, which slows
-  round trips there.
-- **Inputs** rotate through {ROTATION_BYTES >> 20} MiB, so that the cache does not hold them; small frames through at \
-most {THOROUGH.most_inputs} buffers
-  ({QUICK.most_inputs} outside the targets).
-- **Small calls and NumPy round trips** are bound by the host, not the GPU. Their times, and OpenCV's, differ
+- **Calls.** We time the public functions, and each call allocates its own result. A case is named for its stage,
+  interface, size and scene. The interface `image` is a `tc.Image` that is already on the device, or *resident*.
+  Frames are gray uint8, with aperture 3 and the L1 norm, unless the name says otherwise.
+- **Two times.** *Back to back* is the time per call in a burst of calls that waits for the device once, at its end.
+  *One call* is a single call and its own wait. On Vulkan the H100 lowers its clock when it is often idle, which
+  makes single calls slower there.
+- **Rounds.** After a warm-up, the libraries take turns in rotating order. The cases in the first two tables under the
+  charts get {THOROUGH.rounds} rounds with bursts of {THOROUGH.burst_seconds * 1e3:g} ms, and the others \
+{QUICK.rounds} rounds of {QUICK.burst_seconds * 1e3:g} ms. A very slow library gets fewer.
+  A time is the median of the rounds, and a ratio is the median of each round's ratio. The bars in the charts run from
+  the fastest round to the slowest.
+- **Inputs** rotate through {ROTATION_BYTES >> 20} MiB of buffers, so that the GPU's cache cannot hold them. \
+Small frames use at most
+  {THOROUGH.most_inputs} buffers ({QUICK.most_inputs} in the shorter rounds).
+- **Small frames and NumPy arrays** are limited by the host, not by the GPU. Their times, and OpenCV's, differ
   widely between machines with the same GPU.
-- **Over floor** is our time over that of moving the input and output once at the device's measured copy speed.
-  It leaves out the bus, which bounds the NumPy cases on a GPU.
-- **Peers** have their best set-up: data where they want it, outputs allocated beforehand where they allow it, no blur.
-  OpenCV starts and ends on the host, with no transfer counted, except in the loop over tensors. kornia and cuCIM
-  define Canny differently, so their edges are not expected to equal OpenCV's. Where OpenCV or torch lacks a stage,
-  it is composed from their calls and NumPy's, in `taichi_canny/bench/contenders`.
+- **Over floor** is our time divided by the time to move the input and the output once, at the device's measured copy
+  speed. It does not count transfers from and to the host, which dominate the NumPy cases on a GPU.
+- **Other libraries** get their best set-up: data where they want it, outputs allocated beforehand where they allow it,
+  and no blur. OpenCV starts and ends on the host with no transfer counted, except in the loop over tensors. kornia and
+  cuCIM define Canny differently, so their edges are not expected to equal OpenCV's. Where OpenCV or torch lacks a
+  stage, we compose it from their calls and NumPy's: see `taichi_canny/bench/opencv_stages.py` and
+  `benchmarks/torch_stages.py`.
 - **Photos** are a mosaic of scikit-image's sample pictures, at thresholds 50 and 150: by NASA, Lav Varshney,
   Rachel Michetti, Stefan van der Walt, SpaceX and CC0Textures, and its picture of the moon.
-- **Hard scenes** are almost wholly weak: paths across the frame (`snake`, `spiral`, `comb`, `diagonals`, `bars`),
-  one component over three quarters of it (`mesh`), or very many small ones (`weak`, `specks`).
-  `bars` is the slowest repeating pattern that we know.
+- **Hard scenes** stress hysteresis, because nearly all of their edges are weak. They have paths across the frame
+  (`snake`, `spiral`, `comb`, `diagonals`, `bars`), one component over three quarters of it (`mesh`), or very many small
+  ones (`weak`, `specks`). `bars` is the slowest repeating pattern that we know.
 """
 
 
@@ -95,14 +96,16 @@ def page(report, charts, folder=None):
         headline(report),
         _exactness(report),
         *(f"![{caption}]({path})\n" for caption, path in charts.items()),
-        _targets(report),
+        _against_peers(report),
+        _beside_plain_canny(report),
+        _startup(report),
         _losses(report),
         folder and _folder(folder),
         _faults(report),
         _hardware(report),
         f"## Method\n\n{_METHOD}",
         "```sh\n"
-        "python -m benchmarks.run benchmarks/results/machine.json        # every backend; --targets for those alone\n"
+        "python -m benchmarks.run benchmarks/results/machine.json        # every case, on every backend\n"
         "python -m benchmarks.publish                                    # this page, and the README's table\n"
         "taichi-canny bench --compare benchmarks/results/machine.json    # every figure of every case\n"
         "```\n\n[Diagnostics](diagnostics.md) describes these commands and the JSON.\n",
@@ -119,44 +122,84 @@ def _exactness(report):
     return f"Our output equals OpenCV's in {counts.count(0)} of the {len(counts)} cases that were checked.\n"
 
 
-def _targets(report):
-    standings = [(target, targets.standing(target, report)) for target in targets.TARGETS]
+def _measured(report, wanted):
+    """The targets whose races are `wanted` and in the report. They choose the page's cases, and are not shown."""
+    standings = [(target, targets.standing(target, report)) for target in targets.TARGETS if target.specs]
+    return [(target, standing) for target, standing in standings if standing.ratio and wanted(target.specs[0])]
+
+
+def _against_peers(report):
+    rows = []
+    for target, standing in _measured(report, lambda spec: spec.peers):
+        result = standing.result
+        name = _fastest({peer.name: result.entries.get(peer.name) for peer in target.specs[0].peers})
+        theirs = microseconds(result.entries[name].back_to_back)
+        rows.append([target.title, name, times(standing.ratio), theirs, *our_cells(standing.run, result)])
+    headers = ["Case", "Library", "Our speed", "Theirs", "Ours", "Ours, one call", "Over floor"]
+    return rows and (
+        "## Against other libraries\n\nTimes are microseconds a call, back to back, on CUDA unless the row names "
+        "another backend. *Our speed* is their time divided by ours, so above 1x we are faster. A row that covers "
+        "several cases shows the one in which we do worst, and a filter is shown beside the fastest GPU library. "
+        f"[Method](#method) explains the other columns.\n\n{table(headers, rows, labels=2)}"
+    )
+
+
+def _fastest(entries):
+    speedups = {name: entry.speedup for name, entry in entries.items() if entry and entry.back_to_back}
+    return min(filter(speedups.get, speedups), key=speedups.get, default=None)
+
+
+def _beside_plain_canny(report):
+    rows = [
+        [target.title, times(1 / standing.ratio), *our_cells(standing.run, standing.result)]
+        for target, standing in _measured(report, lambda spec: spec.baseline and not spec.weigh_scratch)
+    ]
+    scratch = [
+        f"{standing.result.ours.scratch_bytes / (case := target.specs[0].case).pixels:.2f} bytes a pixel at "
+        f"{case.size[0]}x{case.size[1]}"
+        for target, standing in _measured(report, lambda spec: spec.weigh_scratch)
+    ]
+    return rows and (
+        "## Other inputs and results\n\n*Relative time* is the time per pixel, divided by that of `canny` on a "
+        "resident 4K photo. The times are microseconds a call on CUDA.\n\n"
+        + table(["Case", "Relative time", "Back to back", "One call", "Over floor"], rows)
+        + (f"\nBesides its input and result, `canny` needs {' and '.join(scratch)}.\n" if scratch else "")
+    )
+
+
+def _startup(report):
+    caches = {startup.COLD: "empty", startup.WARM: "warm"}
     rows = [
         [
-            target.title,
-            target.rival,
-            f"**{standing.verdict}**" if standing.verdict in ("missed", "failed") else standing.verdict,
-            *map(times, (standing.ratio, target.must, target.aim)),
-            *(our_cells(standing.run, standing.result) if standing.result else "---"),
+            text(run.label),
+            caches[result.case],
+            text(name),
+            *(f"{e.one_call.median / 1e6:.2f}" for e in (result.ours, bare)),
         ]
-        for target, standing in standings
+        for run, result in _results(report)
+        if result.case in caches
+        for name, bare in result.peers.items()
     ]
-    tally = Counter(standing.verdict for _, standing in standings)
-    headers = ["Case", "Against", "Verdict", "Ratio", "Must", "Aim", "Back to back", "One call", "Over floor"]
-    return (
-        f"## Targets\n\n{'; '.join(f'{verdict}: {count}' for verdict, count in tally.most_common()).capitalize()}. "
-        "The ratio is our speed over the rival's, so more is better, in the worst of a row's cases; "
-        "times are ours, in microseconds. The backend is CUDA unless named. "
-        f"*At the launch limit* means within {targets.LAUNCH_ALLOWANCE_MICROSECONDS} microseconds of an "
-        f"{EMPTY_LAUNCH.name} of Taichi with three tasks and one argument, by its cheapest route.\n\n"
-        + table(headers, rows, labels=3)
+    return rows and (
+        "## Start-up\n\nSeconds from the start of Python to the first edges of a 512x512 frame. With an empty kernel "
+        "cache this includes compilation. The reference is a process that starts only what it names, and computes "
+        f"nothing.\n\n{table(['Backend', 'Cache', 'Reference', 'Ours', 'Reference alone'], rows, labels=3)}"
     )
 
 
 def _losses(report):
-    peer_names = {peer.name for peer in PEERS}
-    parts = ["## Where we lose\n\nEvery case in which some peer is faster, in microseconds, back to back.\n"]
+    parts = ["## Where we lose\n\nEvery case in which another library is faster, in microseconds, back to back.\n"]
     for run in report.runs:
         raced, rows = 0, []
         for result in run.results:
-            rivals = {name: entry for name, entry in result.peers.items() if name in peer_names and entry.speedup}
-            raced += bool(rivals)
-            name = min(rivals, key=lambda name: rivals[name].speedup, default=None)
-            if name and (best := rivals[name]).speedup < 1:
+            name = _fastest(result.peers)
+            raced += bool(name)
+            if name and (best := result.peers[name]).speedup < 1:
                 figures = [microseconds(entry.back_to_back) for entry in (result.ours, best)]
-                rows.append((best.speedup, [text(result.case), name, *figures, times(best.speedup), exactness(best)]))
+                cells = [text(result.case), text(name), *figures, times(best.speedup), exactness(best)]
+                rows.append((best.speedup, cells))
         summary = f"{text(run.label)}: {len(rows)} of {raced} cases"
-        headers = ["Case", "Fastest peer", "Ours", "Theirs", "Our speed", "Theirs equals cv2"]
+        headers = ["Case", "Fastest library", "Ours", "Theirs", "Our speed", "Theirs equals cv2"]
         lost = table(headers, [row for _, row in sorted(rows)], labels=2)
         parts.append(f"<details><summary>{summary}</summary>\n\n{lost}\n</details>\n" if rows else f"{summary}.\n")
     return "\n".join(parts)
@@ -174,15 +217,15 @@ def _folder(folder):
     rows = [[name, f"{value:.2f}", times(value / command)] for name, value in seconds.items()]
     last = folder["command"][-1]["report"]
     per_file = ", ".join(f"{text(k)} {1e3 * v / folder['files']:.1f}" for k, v in last["worker_seconds"].items())
-    main = ", ".join(f"{text(stage)} {value:.2f}" for stage, value in last["seconds"].items())
+    main = ", ".join(f"{text(phase)} {value:.2f}" for phase, value in last["seconds"].items())
     once, ten_times = (folder["memory"][key]["peak_bytes"] / 1e6 for key in ("once", "ten_times"))
     return (
         f"## A folder of pictures\n\n{folder['files']:,} JPEGs of 1080p to PNGs, start-up included, on "
         f"{text(folder['machine']['device'])} with {folder['machine']['cores']} cores, "
         "by `python benchmarks/folder.py benchmarks/results/folder.json`. "
         f"The output {'equals' if folder['equals_opencv'] else '**differs from**'} OpenCV's.\n\n"
-        f"{table(['', 'Seconds', 'Over our time'], rows)}\n"
-        f"Workers, in milliseconds a file: {per_file}. The main process, in seconds: {main}. "
+        f"{table(['', 'Seconds', 'Relative time'], rows)}\n"
+        f"A worker spends these milliseconds on a file: {per_file}. The main process spends these seconds: {main}. "
         f"Peak memory is {ten_times:,.0f} MB, and {once:,.0f} MB for a tenth of the files.\n"
     )
 
@@ -208,7 +251,6 @@ def _hardware(report):
     ]
     # OpenCV's entry names its thread count, so the run with the most cores has the last word.
     versions = {name: value for run in reversed(report.runs) for name, value in run.versions.items()}
-    versions.pop(EMPTY_LAUNCH.name, None)
     facts = "; ".join(f"{text(name)} {text(value)}" for name, value in (report.machine | versions).items())
     devices = table(["Backend", "Device", "Copy, GB/s"], rows, labels=2)
     return f"## Hardware\n\n{devices}\nMeasured on {text(report.created[:10])}: {facts}.\n"

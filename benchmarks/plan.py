@@ -3,16 +3,18 @@
 from dataclasses import replace
 
 from benchmarks import targets
+from benchmarks.torch_stages import TORCH
 from taichi_canny.bench import scenes
 from taichi_canny.bench.cases import FULL_HD, HD, UHD_4K, UHD_8K, Case
 from taichi_canny.bench.contenders import PEERS, PEERS_FOR_LONG_PATHS
 from taichi_canny.bench.measuring import RaceSpec
 from taichi_canny.bench.racing import THOROUGH
+from taichi_canny.bench.stages import STAGES
 
 SIZES = ((64, 64), (512, 512), HD, FULL_HD, UHD_4K, UHD_8K)
 
 # Each is a change to one resident gray photo.
-FORMS = (
+CANNY_FORMS = (
     *({"aperture": aperture, "l2": l2} for aperture in (3, 5, 7) for l2 in (False, True)),
     *({"channels": 3, "aperture": aperture} for aperture in (3, 5, 7)),
     {"channels": 4},
@@ -26,26 +28,8 @@ FORMS = (
     {"size": (512, 512), "batch": 16, "channels": 3, "interface": "numpy"},
 )
 TENSOR_FORMS = ({"view": True}, {"dtype": "float32"}, {"dtype": "float16"}, {"dtype": "float32", "channels": 3})
-STAGES = (
-    *({"stage": stage} for stage in ("gradients", "suppress", "hysteresis", "canny_stages", "masked", "edge_points")),
-    {"stage": "to_gray", "channels": 3},
-    {"stage": "gaussian_blur"},
-    {"stage": "dilate", "window": 3},
-    {"stage": "erode", "window": 3},
-    *({"stage": "resize", "channels": 3, "method": method, "zoom": 0.4} for method in ("nearest", "linear", "area")),
-    {"stage": "resize", "channels": 3, "method": "lanczos", "zoom": 1.5},
-    {"stage": "pack_chw", "channels": 3},
-    *({"stage": "auto_thresholds", "method": method} for method in ("median", "otsu", "quantile")),
-)
-HARDER_STAGES = (
-    {"stage": "canny_stages", "aperture": 7},
-    {"stage": "gaussian_blur", "channels": 3},
-    {"stage": "gaussian_blur", "window": 15},
-    {"stage": "dilate", "window": 9},
-    {"stage": "resize", "channels": 3, "method": "area", "zoom": 0.5},
-    {"stage": "resize", "channels": 3, "method": "linear", "zoom": 1.5},
-    {"stage": "auto_thresholds", "method": "otsu", "scene": scenes.FLAT},  # every pixel falls in one bin
-)
+STAGE_FORMS = tuple({"stage": name, **form} for name, stage in STAGES.items() for form in stage.forms)
+HARDER_FORMS = tuple({"stage": name, **form} for name, stage in STAGES.items() for form in stage.harder_forms)
 
 
 def frame_for(backend):
@@ -71,15 +55,15 @@ def sweep_cases(backend):
         *sizes_of("image"),
         *sizes_of("numpy"),
         *scenes_of(frame),
-        *varied(frame, FORMS + STAGES + HARDER_STAGES),
+        *varied(frame, CANNY_FORMS + STAGE_FORMS + HARDER_FORMS),
         replace(targets.CHAIN, size=frame.size),
         targets.CAMERA,
         Case(interface="torch", size=HD),
-        *varied(Case(interface="numpy", size=HD), STAGES),
+        *varied(Case(interface="numpy", size=HD), STAGE_FORMS),
     ]
     if backend == "cuda":  # the only GPU backend that takes tensors in place
         cases += sizes_of("torch") + varied(replace(frame, interface="torch"), TENSOR_FORMS)
-        cases += varied(Case(interface="torch", size=FULL_HD), STAGES)
+        cases += varied(Case(interface="torch", size=FULL_HD), STAGE_FORMS)
     return cases
 
 
@@ -89,7 +73,7 @@ def specs_for(backend, few_cores=False, sweep=True):
     specs = [spec for target in wanted for spec in target.specs]
     if sweep and not few_cores:
         for case in sweep_cases(backend):
-            specs.append(RaceSpec(case, PEERS_FOR_LONG_PATHS if case.scene in scenes.MOSTLY_WEAK else PEERS))
+            specs.append(RaceSpec(case, PEERS_FOR_LONG_PATHS if case.scene in scenes.MOSTLY_WEAK else (*PEERS, TORCH)))
         # Once, and small, to show what a long path costs the peers that are spared it above.
         specs.append(RaceSpec(Case(size=HD, scene=scenes.SNAKE)))
     merged = {}

@@ -59,14 +59,14 @@ def _draw_charts(report, docs):
     frame = plan.frame_for(run.backend)
     groups = {
         "canny": ("Canny", [*plan.sizes_of("image"), *plan.scenes_of(frame)]),
-        "stages": ("Each stage", plan.varied(frame, plan.STAGES)),
+        "stages": ("Each stage", plan.varied(frame, plan.STAGE_FORMS)),
     }
     charts = {}
     for stem, (title, cases) in groups.items():
         results = [targets.find(report, run.backend, case.name)[1] for case in cases]
         rows = {result.case: result.times for result in results if result and not result.failure}
         if rows:
-            caption, path = f"{title}, beside the peers", f"images/benchmark-{stem}.svg"
+            caption, path = f"{title}, beside other libraries", f"images/benchmark-{stem}.svg"
             (docs / path).parent.mkdir(parents=True, exist_ok=True)
             draw_times(rows, f"{title} on {run.device}", docs / path)
             charts[caption] = path

@@ -12,6 +12,8 @@ from benchmarks.startup import COLD, measure_startup
 from taichi_canny.bench import machine
 from taichi_canny.bench.schedule import BackendSchedule, worker_groups_for
 from taichi_canny.bench.table import microseconds, times
+from taichi_canny.cli.bench import save_report
+from taichi_canny.runtime.host import usable_cores
 from taichi_canny.runtime.session import BACKENDS
 
 # Compilation is spread over this share of the cores. CUDA has the most kernels and peers.
@@ -33,7 +35,7 @@ def main(argv=None):
             began = time.monotonic()
             run = step()
             report.add(run)
-            report.save(given.report)
+            save_report(report, given.report)
             if given.verbose:
                 print(*(_line(run, r) for r in run.results), f"({time.monotonic() - began:.1f} s)", flush=True)
     _summarise(report, every_case=bool(given.only) and not given.verbose)
@@ -62,7 +64,7 @@ def _parse(argv):
 
 
 def _schedules(given):
-    cores = machine.usable_cores()
+    cores = usable_cores()
     schedules = []
     for backend in dict.fromkeys(given.backend or BACKENDS):
         for few_cores in (False, True) if cores > targets.FEW_CORES and sys.platform == "linux" else (False,):
@@ -120,7 +122,7 @@ def _summarise(report, every_case):
             figures = microseconds(standing.result.ours.back_to_back or standing.result.ours.one_call) + " us"
             worst = f" [{standing.result.case}]" if len(target.cases) > 1 else ""
             ratios = f"{times(standing.ratio):>7} (must {times(target.must)}, aim {times(target.aim)})"
-            print(f"{standing.verdict:19} {ratios} {target.title} vs {target.rival}: {figures}{worst}")
+            print(f"{standing.verdict:16} {ratios} {target.title} vs {target.rival}: {figures}{worst}")
 
 
 if __name__ == "__main__":

@@ -1,46 +1,60 @@
-"""From process start to the first result, beside a process that only imports and starts Taichi."""
+"""From process start to the first result, beside a process that only starts what the backend cannot do without."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 
+from taichi_canny.bench.racing import paired_speedup
 from taichi_canny.bench.report import OUR_NAME, Entry, Result, Spread, rounded
+from taichi_canny.runtime.cuda.driver import LIBRARY
 
-BARE_TAICHI = "bare Taichi"
+BARE_CUDA, BARE_TAICHI = "NumPy and a CUDA context", "bare Taichi"
 COLD, WARM = "startup-cold", "startup-warm"
+COLD_ROUNDS, WARM_ROUNDS = 2, 7
 
 _READY = "first result"
-_BARE = "import taichi as ti; ti.init(arch=ti.{backend}, enable_fallback=False)"
+_BARE_CUDA = (
+    f"import ctypes, numpy; cuda = ctypes.CDLL({LIBRARY!r}); "
+    "device, context = ctypes.c_int(), ctypes.c_void_p(); "
+    "assert cuda.cuInit(0) == cuda.cuDeviceGet(ctypes.byref(device), 0) == 0; "
+    "assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == cuda.cuCtxSetCurrent(context) == 0"
+)
+_BARE_TAICHI = "import taichi as ti; ti.init(arch=ti.{backend}, enable_fallback=False)"
 _OURS = (
     "import numpy as np, taichi_canny as tc; "
     "step = np.zeros((512, 512), np.uint8); step[:, 256:] = 255; "
     "assert np.count_nonzero(tc.canny(step, 100, 200)) == 512"
 )
+_WITHOUT_TAICHI = "import sys; assert 'taichi' not in sys.modules, 'a warm start imported Taichi'"
 
 
-def measure_startup(backend, rounds=1):
+def measure_startup(backend):
     """The results with an empty kernel cache and with a warm one."""
-    bare, ours = {COLD: [], WARM: []}, {COLD: [], WARM: []}
+    if backend == "cuda":
+        cold = {OUR_NAME: _OURS, BARE_CUDA: _BARE_CUDA}
+        warm = cold | {OUR_NAME: f"{_OURS}; {_WITHOUT_TAICHI}"}
+    else:
+        cold = warm = {OUR_NAME: _OURS, BARE_TAICHI: _BARE_TAICHI.format(backend=backend)}
+    with tempfile.TemporaryDirectory() as folder:
+        caches = [os.path.join(folder, str(number)) for number in range(COLD_ROUNDS)]
+        # The cold rounds come first, and fill the cache for the warm ones.
+        return [_race(COLD, cold, backend, caches), _race(WARM, warm, backend, caches[:1] * WARM_ROUNDS)]
+
+
+def _race(case, programs, backend, caches):
+    """A round for each of `caches`. The two programs take turns to go first."""
+    names, seconds = list(programs), {name: [] for name in programs}
     try:
-        for _ in range(rounds):
-            with tempfile.TemporaryDirectory() as cache:
-                for case in (COLD, WARM):  # the first fills the caches for the second
-                    bare[case].append(_seconds_until_ready(_BARE.format(backend=backend), backend, f"{cache}/bare"))
-                    ours[case].append(_seconds_until_ready(_OURS, backend, f"{cache}/ours"))
+        for number, cache in enumerate(caches):
+            for name in reversed(names) if number % 2 else names:
+                own_cache = os.path.join(cache, str(names.index(name)))
+                seconds[name].append(_seconds_until_ready(programs[name], backend, own_cache))
     except RuntimeError as error:
-        return [Result(case, {OUR_NAME: Entry(error=str(error))}) for case in ours]
-    return [_result(case, ours[case], bare[case]) for case in ours]
-
-
-def _result(case, ours, bare):
-    speedup = rounded(statistics.median(bare) / statistics.median(ours))
-    entries = {
-        OUR_NAME: Entry(one_call=Spread.of(ours), rounds=len(ours)),
-        BARE_TAICHI: Entry(one_call=Spread.of(bare), rounds=len(bare), speedup=speedup),
-    }
+        return Result(case, {OUR_NAME: Entry(error=f"{name}: {error}")})
+    entries = {name: Entry(one_call=Spread.of(times), rounds=len(times)) for name, times in seconds.items()}
+    entries[names[1]].speedup = rounded(paired_speedup(*seconds.values()))
     return Result(case, entries)
 
 
@@ -49,6 +63,7 @@ def _seconds_until_ready(code, backend, cache):
     # The drivers keep caches of compiled code too, which a first run does not have.
     caches = dict.fromkeys(("XDG_CACHE_HOME", "CUDA_CACHE_PATH", "__GL_SHADER_DISK_CACHE_PATH"), cache)
     environment = os.environ | caches | {"TAICHI_CANNY_BACKEND": backend, "TI_SKIP_VERSION_CHECK": "ON"}
+    environment.pop("TI_OFFLINE_CACHE_FILE_PATH", None)  # it would take the place of `cache`
     command = [sys.executable, "-c", f"{code}; print({_READY!r}, flush=True)"]
     seconds, line = None, ""
     start = time.perf_counter()

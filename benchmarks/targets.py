@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from benchmarks import startup
-from benchmarks.empty_launch import EMPTY_LAUNCH
+from benchmarks.torch_stages import TORCH
 from taichi_canny.bench import scenes
 from taichi_canny.bench.cases import FULL_HD, HD, UHD_4K, UHD_8K, Case
-from taichi_canny.bench.contenders import CUCIM, KORNIA, KORNIA_RS, NPP, OPENCL, OPENCV, TORCH
+from taichi_canny.bench.contenders import CUCIM, KORNIA, KORNIA_RS, NPP, OPENCL, OPENCV
 from taichi_canny.bench.measuring import RaceSpec
 from taichi_canny.bench.racing import THOROUGH
 from taichi_canny.bench.report import BASELINE
 
-LAUNCH_ALLOWANCE_MICROSECONDS = 10
 FEW_CORES = 2
 
 FRAME = Case()
@@ -28,7 +27,7 @@ CAMERA = replace(CHAIN, stage="camera", size=HD)
 THRESHOLD_RULES = tuple(Case("auto_thresholds", method=method) for method in ("median", "otsu", "quantile"))
 LARGE_FILTERS = {
     "`to_gray`": Case("to_gray", size=UHD_8K, channels=3),
-    "`gaussian_blur`, 5x5": Case("gaussian_blur", size=UHD_8K),
+    "`gaussian_blur`, 5x5": Case("gaussian_blur", size=UHD_8K, window=5),
     "`dilate`, 3x3": Case("dilate", size=UHD_8K, window=3),
     "`erode`, 3x3": Case("erode", size=UHD_8K, window=3),
     "`resize` down, nearest": Case("resize", size=UHD_8K, channels=3, method="nearest", zoom=0.4),
@@ -53,12 +52,11 @@ class Target:
     specs: tuple[RaceSpec, ...] = ()
     backend: str = "cuda"
     few_cores: bool = False
-    or_near_empty_launch: bool = False
 
 
 @dataclass(frozen=True)
 class Standing:
-    verdict: str  # "aim reached", "reached", "at the launch limit", "short of the aim", "missed", "failed", "not run"
+    verdict: str  # "aim reached", "reached", "short of the aim", "missed", "measured", "failed", "not run"
     ratio: float | None = None
     run: object = None
     result: object = None  # the worst case
@@ -75,8 +73,7 @@ def _speed_over(*names, scale=1):
 
 def _against(peers, title, cases, must, aim=None, rival=None, **options):
     peers = peers if isinstance(peers, tuple) else (peers,)
-    entrants = (*peers, EMPTY_LAUNCH) if options.get("or_near_empty_launch") else peers
-    specs = tuple(RaceSpec(case, entrants, THOROUGH) for case in cases)
+    specs = tuple(RaceSpec(case, peers, THOROUGH) for case in cases)
     score = _speed_over(*(peer.name for peer in peers))
     return Target(title, rival or peers[0].name, must, aim, _names(cases), score, specs, **options)
 
@@ -117,8 +114,8 @@ def _numpy_cases(apertures):
     return [replace(NUMPY_FRAME, size=size, aperture=aperture) for size in (FULL_HD, UHD_4K) for aperture in apertures]
 
 
-def _startup_target(title, case, at_most_times):
-    return Target(title, startup.BARE_TAICHI, 1 / at_most_times, None, (case,), _speed_over(startup.BARE_TAICHI))
+def _startup_target(title, case, must=None, aim=None):
+    return Target(title, startup.BARE_CUDA, must, aim, (case,), _speed_over(startup.BARE_CUDA))
 
 
 _HARD_FRAMES = [Case(scene=scene) for scene in (scenes.NOISE, *scenes.MOSTLY_WEAK)]
@@ -135,8 +132,8 @@ TARGETS = (
     _against(NPP, "4K, odd width", [Case(size=(3839, 2160))], 1.5, 2.5),
     _against(NPP, "4K, the worst scene", _HARD_FRAMES, 1, 2),
     _against_frame("4K snake", [Case(scene=scenes.SNAKE)], 2),
-    _against(NPP, "One resident gray 1080p frame", [FULL_HD_FRAME], 0.9, 1.5, or_near_empty_launch=True),
-    _against(KORNIA_RS, "One resident 512x512 frame", [SMALL_FRAME], 4, or_near_empty_launch=True),
+    _against(NPP, "One resident gray 1080p frame", [FULL_HD_FRAME], 0.9, 1.5),
+    _against(KORNIA_RS, "One resident 512x512 frame", [SMALL_FRAME], 4),
     _against(NPP, "One resident 512x512 frame", [SMALL_FRAME], None, 1),
     _against(OPENCV, "NumPy in and out, 1080p and 4K, every aperture", _numpy_cases((3, 5, 7)), 4, 10),
     _against(OPENCV, "NumPy in and out, 512x512", [replace(SMALL_FRAME, interface="numpy")], 1.5, 3),
@@ -164,8 +161,8 @@ TARGETS = (
     _against_frame("16384x16384, per pixel", [HUGE_FRAME], 1),
     _scratch_target("4K, thrift of scratch memory", "2 bytes a pixel", FRAME, lambda result: 2),
     _scratch_target("16384x16384, thrift per pixel", "our 4K photo", HUGE_FRAME, _baseline_scratch_per_pixel, FRAME),
-    _startup_target("Start to first result, empty cache", startup.COLD, 3),
-    _startup_target("Start to first result, warm cache", startup.WARM, 1.7),
+    _startup_target("Start to first result, empty cache", startup.COLD),
+    _startup_target("Start to first result, warm cache", startup.WARM, 1 / 1.8, 1 / 1.25),
 )
 
 
@@ -186,17 +183,12 @@ def standing(target, report):
         return Standing("not run")
     ratio = min(ratios)
     run, result = found[ratios.index(ratio)]
-    return Standing(_verdict(target, ratio, result), ratio, run, result)
+    return Standing(_verdict(target, ratio), ratio, run, result)
 
 
-def _verdict(target, ratio, result):
+def _verdict(target, ratio):
     if target.aim and ratio >= target.aim:
         return "aim reached"
-    if target.must is None:
-        return "short of the aim"
-    if ratio >= target.must:
-        return "reached"
-    empty = result.times.get(EMPTY_LAUNCH.name) if target.or_near_empty_launch else None
-    if empty and result.ours.back_to_back.median <= empty.median + LAUNCH_ALLOWANCE_MICROSECONDS:
-        return "at the launch limit"
-    return "missed"
+    if target.must:
+        return "reached" if ratio >= target.must else "missed"
+    return "short of the aim" if target.aim else "measured"

@@ -26,6 +26,6 @@ def test_race(spec, benchmark, record):
 @pytest.mark.target
 def test_startup(record):
     run = machine.empty_run()
-    run.results = measure_startup(run.backend, rounds=3)
+    run.results = measure_startup(run.backend)
     record(run)
     assert [result.failure for result in run.results] == [None, None]

@@ -1,31 +1,27 @@
 """A case: one job, on one kind of input, described so that every contender can do the same."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from taichi_canny.bench.scenes import PHOTO, Scene
 
+Call = Callable[..., Any]
+
 HD, FULL_HD, UHD_4K, UHD_8K = (1280, 720), (1920, 1080), (3840, 2160), (7680, 4320)
 
-BLUR_SIGMA = 1.4
+BLUR_SIGMA, CHAIN_WINDOW = 1.4, 5
 PACK_SCALE = 1 / 255
 PACK_MEAN, PACK_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 # The response to a step, relative to aperture 3. Thresholds follow it, so that each aperture finds like edges.
 _APERTURE_GAIN = {3: 1, 5: 12, 7: 160}
-_WINDOWED_STAGES = ("gaussian_blur", "dilate", "erode")
 
 
 @dataclass(frozen=True)
 class Case:
-    """`stage` is a public function's name, or one of these uses of them:
-
-    masked    `canny` with a mask
-    hints     `canny` from float `BCHW` frames to three channels
-    chain     upload, gray, blur, Canny and packing, left on the device
-    camera    the same chain, read back
-    """
-
-    stage: str = "canny"
+    stage: str = "canny"  # a key of `stages.STAGES`
     interface: str = "image"  # "image" (a resident tc.Image), "numpy" or "torch"
     size: tuple[int, int] = UHD_4K  # width, height
     scene: Scene = PHOTO
@@ -37,7 +33,7 @@ class Case:
     view: bool = False  # a region of a larger image
     method: str = ""  # of `resize` and `auto_thresholds`
     zoom: float = 1  # of `resize`
-    window: int = 5  # of the blur, `dilate` and `erode`
+    window: int = 0  # of a filter that has one
 
     @property
     def name(self) -> str:
@@ -51,7 +47,7 @@ class Case:
             "view": self.view,
             self.method: self.method,
             f"zoom{self.zoom:g}": self.zoom != 1,
-            f"window{self.window}": self.stage in _WINDOWED_STAGES,
+            f"window{self.window}": self.window,
         }
         basics = [self.stage, self.interface, "{}x{}".format(*self.size), self.scene.name]
         return "-".join(basics + [detail for detail, shown in details.items() if shown])
@@ -61,6 +57,10 @@ class Case:
         return self.size[0] * self.size[1] * max(1, self.batch)
 
     @property
+    def layout(self) -> str | None:
+        return ("BHW" if self.channels == 1 else "BHWC") if self.batch else None
+
+    @cached_property  # as is `output_size`, because timed calls read them
     def thresholds(self) -> tuple[int, int]:
         """On the 0-255 scale."""
         gain = _APERTURE_GAIN[self.aperture]
@@ -72,7 +72,7 @@ class Case:
         low, high = self.thresholds
         return (low * 257, high * 257) if self.dtype == "uint16" else (low, high)
 
-    @property
+    @cached_property
     def output_size(self) -> tuple[int, int]:
         return round(self.size[0] * self.zoom), round(self.size[1] * self.zoom)
 

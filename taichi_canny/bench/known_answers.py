@@ -1,6 +1,5 @@
 """Exactness checks that need no OpenCV: digests of its answers, on a picture made from integers alone."""
 
-import hashlib
 from dataclasses import replace
 
 import numpy as np
@@ -8,50 +7,28 @@ import numpy as np
 import taichi_canny as tc
 from taichi_canny.bench import scenes
 from taichi_canny.bench.cases import Case
-from taichi_canny.bench.checking import comparable, count_differing
+from taichi_canny.bench.checking import count_differing
 from taichi_canny.bench.contenders import OURS
 from taichi_canny.bench.racing import QUICK, Racer
+from taichi_canny.bench.stages import STAGES
 from taichi_canny.bench.workload import Workload
+from taichi_canny.ops import self_check
 
 
 def _trial_picture(height: int, width: int, variant: int) -> np.ndarray:
     """Smoothed noise above a weak snake, whose path crosses hundreds of tiles."""
-    # From a hash, because NumPy does not promise to keep its random streams.
-    stream = hashlib.shake_128(bytes([variant])).digest((height // 2 + 4) * (width + 4))
-    noise = np.frombuffer(stream, np.uint8).reshape(-1, width + 4)
+    noise = self_check.noise(height // 2 + 4, width + 4, bytes([variant]))
     smooth = np.lib.stride_tricks.sliding_window_view(noise, (5, 5)).sum(axis=(2, 3)) // 25
     return np.vstack([smooth.astype(np.uint8), scenes.SNAKE.gray(height - height // 2, width, variant)])
 
 
 # Neither side is a whole number of tiles or words.
 _GRAY = Case(size=(203, 157), scene=scenes.Scene("trial", _trial_picture))
-_RGB = replace(_GRAY, channels=3)
-
-# tests/test_bench_known_answers.py derives each digest again from OpenCV.
+# By the case's name: the case, and the digest of OpenCV's answer.
 DIGESTS = {
-    "canny": (_GRAY, "9539e7258d398432"),
-    "canny, NumPy batch": (replace(_GRAY, interface="numpy", batch=3), "f63005f0a1970c60"),
-    "canny, RGB, aperture 5, L2": (replace(_RGB, aperture=5, l2=True), "6ea333c2ae1a1032"),
-    "canny, aperture 7, a region": (replace(_GRAY, aperture=7, view=True), "ebc9834d4fd05712"),
-    "canny, float32": (replace(_GRAY, interface="numpy", dtype="float32"), "9539e7258d398432"),
-    "canny, uint16": (replace(_GRAY, dtype="uint16"), "9539e7258d398432"),
-    "canny, mask": (replace(_GRAY, stage="masked"), "c14374c711b22510"),
-    "gradients": (replace(_GRAY, stage="gradients"), "bdfdaeaeeeb8e9d9"),
-    "suppress": (replace(_GRAY, stage="suppress"), "d2384c1418047d9e"),
-    "hysteresis": (replace(_GRAY, stage="hysteresis"), "9539e7258d398432"),
-    "canny_stages": (replace(_GRAY, stage="canny_stages"), "9539e7258d398432"),
-    "to_gray": (replace(_RGB, stage="to_gray"), "04fb6a51ab23284f"),
-    "gaussian_blur": (replace(_RGB, stage="gaussian_blur"), "ca7938396af2e800"),
-    "dilate": (replace(_RGB, stage="dilate"), "a079688ffa70731c"),
-    "erode": (replace(_RGB, stage="erode"), "bb78818501d9f624"),
-    "resize, nearest": (replace(_RGB, stage="resize", method="nearest", zoom=0.7), "29cb6d530a32172e"),
-    "resize, linear": (replace(_RGB, stage="resize", method="linear", zoom=1.3), "aa0e537047873e41"),
-    "resize, area": (replace(_RGB, stage="resize", method="area", zoom=0.7), "6e0198a9ee76bcc8"),
-    "resize, lanczos": (replace(_RGB, stage="resize", method="lanczos", zoom=1.3), "7ad45b793d95336e"),
-    "pack_chw": (replace(_RGB, stage="pack_chw"), "62dc4a6c82d0af7a"),
-    "auto_thresholds, median": (replace(_GRAY, stage="auto_thresholds", method="median"), "3288910c588cd446"),
-    "auto_thresholds, otsu": (replace(_GRAY, stage="auto_thresholds", method="otsu"), "7abd6a25639b28ef"),
-    "auto_thresholds, quantile": (replace(_GRAY, stage="auto_thresholds", method="quantile"), "46e2cd0b08084bf3"),
+    (case := replace(_GRAY, stage=name, **form)).name: (case, expected)
+    for name, stage in STAGES.items()
+    for form, expected in stage.known
 }
 CHECKS = (*DIGESTS, "edge_points")
 
@@ -65,13 +42,11 @@ def is_exact(check: str) -> bool:
 
 
 def digest(case: Case, outputs: list[np.ndarray]) -> str:
-    values = np.concatenate([comparable(case.stage, output) for output in outputs])
-    return hashlib.sha256(values.astype("<f8").tobytes()).hexdigest()[:16]
+    return self_check.digest(STAGES[case.stage].comparable(output).astype("<f8") for output in outputs)
 
 
 def _our_outputs(case: Case) -> list[np.ndarray]:
     runner = OURS.prepare(Workload(case, most_inputs=2), tc.device().backend)
-    assert runner.read
     return runner.read(Racer(runner, QUICK).warm_up())
 
 

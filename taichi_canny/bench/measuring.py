@@ -86,11 +86,10 @@ class Race:
                 self._run.missing[name] = str(error)
                 return
             racer, entry = Racer(runner, self._spec.effort), Entry()
-            result = racer.warm_up()
-            outputs = runner.read(result) if runner.read else None
-            if outputs and expected:
+            outputs = runner.read(racer.warm_up())
+            if expected:
                 entry.differing = checking.count_differing(workload.case.stage, outputs, expected)
-            if outputs and name == OUR_NAME:
+            if name == OUR_NAME:
                 self._result.moved_bytes = workload.input_bytes + _output_bytes(workload.case, outputs)
             if self._spec.weigh_scratch and name in (OUR_NAME, BASELINE):
                 entry.scratch_bytes = _scratch_bytes(racer)

@@ -4,8 +4,7 @@ import gc
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -88,10 +87,15 @@ class Racer:
 
 
 def run_rounds(turns: Sequence[Callable[[], None]], rounds: int) -> None:
-    with _garbage_collector_paused():
+    collects_garbage = gc.isenabled()
+    gc.disable()
+    try:
         for first in range(rounds):
             for offset in range(len(turns)):
                 turns[(first + offset) % len(turns)]()
+    finally:
+        if collects_garbage:
+            gc.enable()
 
 
 def paired_speedup(ours: Sequence[float], theirs: Sequence[float]) -> float:
@@ -99,14 +103,3 @@ def paired_speedup(ours: Sequence[float], theirs: Sequence[float]) -> float:
     if len(theirs) == 1:  # a slow contender's only sample is from before the rounds
         return theirs[0] / statistics.median(ours)
     return statistics.median(their / our for our, their in zip(ours, theirs, strict=False))
-
-
-@contextmanager
-def _garbage_collector_paused() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

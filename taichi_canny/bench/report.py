@@ -1,14 +1,11 @@
 """What a benchmark found, and its JSON file."""
 
 import json
-import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from taichi_canny.cli.files.outputs import atomically, check_replaceable, read_start
 
 FORMAT, VERSION = "taichi-canny-bench", 1
 OUR_NAME = "taichi-canny"
@@ -123,15 +120,12 @@ class Report:
     def failures(self) -> list[str]:
         return [f"{run.label}: {r.case}: {r.failure}" for run in self.runs for r in run.results if r.failure]
 
-    def save(self, path: Path, overwrite: bool = False) -> None:
-        """Write it whole or not at all, with a line per case. Only `overwrite` replaces a file that is no report."""
+    def to_json(self) -> str:
+        """With a line per case."""
         fields = asdict(self, dict_factory=lambda pairs: {key: value for key, value in pairs if value is not None})
         text = json.dumps({"format": FORMAT, "version": VERSION, **fields}, separators=(",", ":"))
         # Quotes inside strings are escaped, so these patterns match only the structure.
-        text = text.replace('{"backend":', '\n{"backend":').replace('{"case":', '\n{"case":')
-        check_replaceable(path, is_report, overwrite)
-        with atomically(path) as file:
-            file.write(text.encode() + b"\n")
+        return text.replace('{"backend":', '\n{"backend":').replace('{"case":', '\n{"case":') + "\n"
 
     @classmethod
     def load(cls, path: Path) -> "Report":
@@ -148,11 +142,6 @@ class Report:
             return cls(**{**fields, "runs": [_run(**run) for run in fields["runs"]]})
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is a damaged report: {type(error).__name__}: {error}") from None
-
-
-def is_report(path: Path) -> bool:
-    """Of any version, and even if damaged."""
-    return bool(re.match(rf'{{\s*"format":\s*"{FORMAT}"'.encode(), read_start(path)))
 
 
 def _run(results: list[dict[str, Any]], **fields: Any) -> Run:

@@ -46,6 +46,12 @@ def from_picture(name: str, pixels: np.ndarray) -> Scene:
     return Scene(f"file:{name}", variants, variants)
 
 
+def ellipse(width: int, height: int) -> np.ndarray:
+    """The mask that touches all four sides, as 0 and 255."""
+    across, down = (np.linspace(-1, 1, length, dtype=np.float32) ** 2 for length in (width, height))
+    return (across <= 1 - down[:, None]) * np.uint8(255)
+
+
 def _own_picture(pixels: np.ndarray, height: int, width: int, variant: int) -> np.ndarray:
     return _flipped(pixels[:height, :width], variant)
 

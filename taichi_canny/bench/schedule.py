@@ -9,6 +9,7 @@ from taichi_canny.bench import machine
 from taichi_canny.bench.measuring import RaceSpec, measure, rehearse
 from taichi_canny.bench.report import OUR_NAME, Entry, Report, Result, Run
 from taichi_canny.bench.workers import Answer, Worker, WorkerError
+from taichi_canny.runtime.host import usable_cores
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,7 @@ class WorkerGroup:
                 self._fatal_peers[culprit, kernels] = str(error)
 
     def run_of(self, *results: Result) -> Run:
-        return Run(
-            self.schedule.backend, self.device, self.schedule.cores or machine.usable_cores(), results=list(results)
-        )
+        return Run(self.schedule.backend, self.device, self.schedule.cores or usable_cores(), results=list(results))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from rich import box
-from rich.console import RenderableType
+from rich.console import RenderableType, group
 from rich.table import Table
 from rich.text import Text
 
@@ -33,6 +33,7 @@ def exactness(entry: Entry) -> str:
     return f"{entry.differing:,} differ" if entry.differing else "yes"
 
 
+@group()
 def show_report(report: Report) -> Iterator[RenderableType]:
     for run in report.runs:
         yield _run_table(run)
@@ -43,6 +44,11 @@ def show_report(report: Report) -> Iterator[RenderableType]:
                 yield Text(plain(f"{name} failed on {result.case}: {fault}"), "red")
     for backend, reason in report.unavailable.items():
         yield Text(plain(f"No {backend} backend: {reason}"), "dim")
+
+
+def all_times(report: Report) -> dict[str, dict[str, Spread]]:
+    """Back-to-back times by backend and case, then by contender."""
+    return {f"{run.label}: {result.case}": result.times for run in report.runs for result in run.results}
 
 
 def our_times(reports: Mapping[str, Report]) -> dict[str, dict[str, Spread]]:

@@ -10,9 +10,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
-import taichi_canny as tc
-from taichi_canny.cli import interrupts
+from taichi_canny import control
 from taichi_canny.runtime.session import VARIABLE
+from taichi_canny.worker_signals import leave_to_parent, starting_workers
 
 Answer = TypeVar("Answer")
 
@@ -102,7 +102,7 @@ class Worker:
 
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
-        with interrupts.starting_workers(), self._starting:
+        with starting_workers(), self._starting:
             if self._closed:
                 raise WorkerError("stopped")
             self._connection, theirs = context.Pipe()
@@ -128,16 +128,16 @@ class Worker:
 
 def _start_backend(backend: str) -> str:
     try:
-        tc.init(backend)
+        control.choose(backend)
     except RuntimeError as error:
         raise RuntimeError(str(error).removeprefix(f"The {backend} backend is not available: ")) from None
-    return tc.device().name
+    return control.device().name
 
 
 def _serve(connection: Connection, backend: str, cores: int | None, log: Path, activity: Any) -> None:
     global _activity
     _activity = activity
-    interrupts.leave_to_parent()
+    leave_to_parent()
     with log.open("wb") as output:
         for descriptor in (1, 2):
             os.dup2(output.fileno(), descriptor)

@@ -1,14 +1,13 @@
 """A case's inputs on the host, for each contender to put where it needs them."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-import taichi_canny as tc
 from taichi_canny.bench import scenes
 from taichi_canny.bench.cases import Case
+from taichi_canny.bench.stages import STAGES
 
 Operands = tuple[np.ndarray, ...]
 Placed = TypeVar("Placed")
@@ -41,25 +40,9 @@ class Workload:
         variants = (variant + scenes.FLIPS * (index % _PICTURES_IN_A_BATCH) for index in range(max(1, case.batch)))
         return [scenes.draw(case.scene, height, width, case.channels, each) for each in variants]
 
-    @cached_property
-    def mask(self) -> np.ndarray:
-        """The ellipse that fills the frame, as 0 and 255."""
-        across, down = (np.linspace(-1, 1, length, dtype=np.float32) ** 2 for length in self.case.size)
-        return (across <= 1 - down[:, None]) * np.uint8(255)
-
     def _operands(self, variant: int) -> Operands:
-        case = self.case
-        frames = self.frames(variant)
-        if case.stage == "hints":
-            frames = [frame.transpose(2, 0, 1) for frame in frames]
-        image = _stored_as(np.array(frames) if case.batch else frames[0], case.dtype)
-        if case.stage == "masked":
-            return image, self.mask
-        if case.stage in ("suppress", "hysteresis"):
-            # A fault here cannot hide: the expected answer comes from the frame, by OpenCV alone.
-            stages = tc.canny_stages(image, *case.thresholds, aperture=case.aperture, l2=case.l2)
-            return (stages.dx, stages.dy) if case.stage == "suppress" else (stages.labels,)
-        return (image,)
+        case, frames = self.case, self.frames(variant)
+        return STAGES[case.stage].operands(case, _stored_as(np.array(frames) if case.batch else frames[0], case.dtype))
 
 
 def _stored_as(levels: np.ndarray, dtype: str) -> np.ndarray:

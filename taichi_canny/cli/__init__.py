@@ -8,6 +8,7 @@ import sys
 from importlib import import_module
 
 from taichi_canny.cli import interrupts
+from taichi_canny.runtime.interrupts import postponed
 
 _SUBCOMMANDS = ("doctor", "bench")
 _INTERRUPTED = 130
@@ -20,7 +21,7 @@ def main(argv: list[str] | None = None) -> int:
     try:
         with interrupts.stopping_on_signals(then_ignore=argv is None):
             # Imported late: every worker process loads this package, and needs none of these.
-            with interrupts.postponed():
+            with postponed():
                 command = import_module(f"{__name__}.{name}")
             return command.main(words)
     except KeyboardInterrupt:

@@ -14,13 +14,14 @@ from taichi_canny.bench.cases import FULL_HD, UHD_4K, Case
 from taichi_canny.bench.contenders import PEERS_FOR_LONG_PATHS
 from taichi_canny.bench.measuring import RaceSpec
 from taichi_canny.bench.racing import THOROUGH
-from taichi_canny.bench.report import Report, Spread, is_report
+from taichi_canny.bench.report import FORMAT, Report, Spread
 from taichi_canny.bench.schedule import BackendSchedule, worker_groups_for
 from taichi_canny.cli import interrupts
 from taichi_canny.cli.convert.discovery import refuse_if_input
 from taichi_canny.cli.errors import FileError, RunError, cause_of
 from taichi_canny.cli.files.outputs import atomically, check_replaceable, read_start, remove_leftovers
 from taichi_canny.cli.files.pictures import MAX_PIXELS, PictureFile
+from taichi_canny.runtime.interrupts import postponed
 from taichi_canny.runtime.session import BACKENDS
 
 _SIZES = ((512, 512), FULL_HD, UHD_4K)
@@ -76,11 +77,23 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 def _check_outputs(given: argparse.Namespace) -> None:
     """Before the race, which takes minutes."""
     chart = given.chart if find_spec("matplotlib") else None
-    for path, is_ours in ((given.output, is_report), (chart, _is_chart)):
+    for path, is_ours in ((given.output, _is_report), (chart, _is_chart)):
         if path:
             refuse_if_input(path, given.compare or given.pictures)
             check_replaceable(path, is_ours, given.overwrite)
             remove_leftovers([path.parent])
+
+
+def save_report(report: Report, path: Path, overwrite: bool = False) -> None:
+    """Write it whole or not at all. Only `overwrite` replaces a file that is no report."""
+    check_replaceable(path, _is_report, overwrite)
+    with atomically(path) as file:
+        file.write(report.to_json().encode())
+
+
+def _is_report(path: Path) -> bool:
+    """Of any version, and even if damaged."""
+    return bool(re.match(rf'{{\s*"format":\s*"{FORMAT}"'.encode(), read_start(path)))
 
 
 def _is_chart(path: Path) -> bool:
@@ -112,13 +125,12 @@ def _race(given: argparse.Namespace, console: Console) -> int:
                 interrupts.raise_if_interrupted()
                 status.update(f"Racing on {group.schedule.backend}: {number} of {len(specs)}")
                 report.add(group.measure(spec))
-                report.save(given.output, given.overwrite)
-    for part in table.show_report(report):
-        console.print(part)
+                save_report(report, given.output, given.overwrite)
+    console.print(table.show_report(report))
     if not report.runs:
         raise RunError("no backend started; `taichi-canny doctor` says what to install")
     console.print(table.plain(f"Wrote {given.output}"))
-    _draw_report(report, given, console)
+    _draw(table.all_times(report), given, console)
     return int(bool(report.failures() or (given.backend and report.unavailable)))
 
 
@@ -154,29 +166,18 @@ def _compare(given: argparse.Namespace, console: Console) -> int:
         reports = {str(path): Report.load(path) for path in given.compare}
     except ValueError as error:
         raise RunError(error) from None
-    if len(reports) > 1:
-        console.print(table.show_comparison(reports))
-        if given.chart:
-            _draw(table.our_times(reports), given, console)
-        return 0
-    (report,) = reports.values()
-    for part in table.show_report(report):
-        console.print(part)
+    first, *others = reports.values()
+    console.print(table.show_comparison(reports) if others else table.show_report(first))
     if given.chart:
-        _draw_report(report, given, console)
+        _draw(table.our_times(reports) if others else table.all_times(first), given, console)
     return 0
-
-
-def _draw_report(report: Report, given: argparse.Namespace, console: Console) -> None:
-    rows = {f"{run.label}: {result.case}": result.times for run in report.runs for result in run.results}
-    _draw(rows, given, console)
 
 
 def _draw(rows: Mapping[str, Mapping[str, Spread]], given: argparse.Namespace, console: Console) -> None:
     if not find_spec("matplotlib"):
         console.print("A chart needs matplotlib: pip install 'taichi-canny[bench]'")
         return
-    with interrupts.postponed():
+    with postponed():
         from taichi_canny.bench.chart import draw_times
 
     check_replaceable(given.chart, _is_chart, given.overwrite)

@@ -4,8 +4,8 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-from taichi_canny.cli import interrupts
 from taichi_canny.cli.errors import FileError, RunError
+from taichi_canny.runtime.interrupts import postponed
 
 
 @cache
@@ -19,7 +19,7 @@ def ray_support() -> ModuleType:
 
 def _load(name: str, if_missing: Exception) -> ModuleType:
     try:
-        with interrupts.postponed():  # an extension module would turn an interrupt into an ImportError
+        with postponed():  # an extension module would turn an interrupt into an ImportError
             return import_module(f"taichi_canny.cli.{name}")
     except ImportError as error:
         raise if_missing from error

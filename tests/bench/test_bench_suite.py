@@ -10,8 +10,9 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parents[2]))  # `benchmarks` is not installed
 
-from benchmarks import page, plan, publish, targets
 from benchmarks.empty_launch import EMPTY_LAUNCH
+
+from benchmarks import page, plan, publish, targets
 from taichi_canny.bench.report import BASELINE, OUR_NAME, Entry, Report, Result, Run, Spread
 
 ROOT = Path(__file__).parents[2]

@@ -6,10 +6,9 @@ from taichi_canny.bench.contenders.kornia_rs import KORNIA_RS
 from taichi_canny.bench.contenders.npp import NPP
 from taichi_canny.bench.contenders.opencv import OPENCL, OPENCV
 from taichi_canny.bench.contenders.ours import OURS
-from taichi_canny.bench.contenders.torch_stages import TORCH
 
-PEERS = (OPENCV, OPENCL, NPP, KORNIA_RS, KORNIA, CUCIM, TORCH)
+PEERS = (OPENCV, OPENCL, NPP, KORNIA_RS, KORNIA, CUCIM)
 # A weak path that crosses a 4K frame costs some peers a second a call, so only these are given one.
 PEERS_FOR_LONG_PATHS = (OPENCV, NPP, KORNIA)
 
-__all__ = ["CUCIM", "KORNIA", "KORNIA_RS", "NPP", "OPENCL", "OPENCV", "OURS", "PEERS", "PEERS_FOR_LONG_PATHS", "TORCH"]
+__all__ = ["CUCIM", "KORNIA", "KORNIA_RS", "NPP", "OPENCL", "OPENCV", "OURS", "PEERS", "PEERS_FOR_LONG_PATHS"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from taichi_canny.bench.cases import Case
+from taichi_canny.bench.cases import Call, Case
 from taichi_canny.bench.workload import Workload
 
 
@@ -19,10 +19,9 @@ class Runner:
     """A contender, ready to be timed: `call(*inputs[i])` queues the work and `wait()` sees it done."""
 
     inputs: Sequence[tuple[Any, ...]]
-    call: Callable[..., Any]
+    call: Call
     wait: Callable[[], Any]
-    # Brings a call's result to the host. None if there is no result to check.
-    read: Callable[[Any], list[np.ndarray]] | None
+    read: Callable[[Any], list[np.ndarray]]  # brings a call's result to the host
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def read_each(download: Callable[[Any], np.ndarray]) -> Callable[[Any], list[np.
 def frame_by_frame(
     workload: Workload,
     upload: Callable[[np.ndarray], Any],
-    new_call: Callable[[], Callable[..., Any]],
+    new_call: Callable[[], Call],
     wait: Callable[[], Any],
     download: Callable[[Any], np.ndarray],
 ) -> Runner:

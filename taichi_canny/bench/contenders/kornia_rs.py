@@ -1,13 +1,12 @@
 """kornia-rs: its CUDA kernels for resident cases, and its CPU code for cases on the host."""
 
 import ctypes
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from taichi_canny.bench.cases import BLUR_SIGMA, Case
+from taichi_canny.bench.cases import BLUR_SIGMA, Call, Case
 from taichi_canny.bench.contenders.base import Contender, Runner, frame_by_frame, is_resident_on_cuda, no_wait
 from taichi_canny.bench.contenders.nvidia import pip_libraries
 from taichi_canny.bench.workload import Workload
@@ -15,12 +14,12 @@ from taichi_canny.bench.workload import Workload
 _INTERPOLATIONS = {"nearest": "nearest", "linear": "bilinear", "lanczos": "lanczos"}
 
 
-def _operation(case: Case) -> Callable[..., Any]:
+def _operation(case: Case) -> Call:
     from kornia_rs import imgproc
 
     low, high = case.thresholds
     window, output_shape = (case.window, case.window), case.output_size[::-1]
-    operations: dict[str, Callable[..., Any]] = {
+    operations: dict[str, Call] = {
         "canny": lambda image: imgproc.canny(image, low, high, case.l2),
         "to_gray": imgproc.gray_from_rgb,
         "gaussian_blur": lambda image: imgproc.gaussian_blur(image, window, (BLUR_SIGMA, BLUR_SIGMA)),

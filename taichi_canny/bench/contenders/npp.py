@@ -1,13 +1,12 @@
 """NVIDIA's NPP 13 through ctypes, on torch's memory, with aligned rows and with outputs and scratch made in advance."""
 
 import ctypes
-from collections.abc import Callable
 from ctypes import c_int, c_short, c_size_t, c_uint, c_void_p
 from typing import Any
 
 import numpy as np
 
-from taichi_canny.bench.cases import Case
+from taichi_canny.bench.cases import Call, Case
 from taichi_canny.bench.contenders.base import Contender, Runner, frame_by_frame, is_resident_on_cuda
 from taichi_canny.bench.contenders.nvidia import load_library
 from taichi_canny.bench.contenders.tensors import device_for, from_tensor, tensor_wait, to_tensor
@@ -90,7 +89,7 @@ class _Calls:
         self._norm = _NORM_L2 if case.l2 else _NORM_L1
         self._scratch: _DeviceRows | None = None  # one buffer serves a whole batch, and stays in cache
 
-    def canny(self) -> Callable[..., Any]:
+    def canny(self) -> Call:
         case, edges = self._case, self._output()
         if self._scratch is None:
             scratch_bytes = c_int()
@@ -102,7 +101,7 @@ class _Calls:
 
     canny_stages = canny
 
-    def gradients(self) -> Callable[..., Any]:
+    def gradients(self) -> Call:
         dx, dy = self._output(dtype=np.int16), self._output(dtype=np.int16)
         no_magnitude_or_angle = (None, 0, None, 0)
         outputs = (dx, dx.step, dy, dy.step, *no_magnitude_or_angle)
@@ -110,16 +109,16 @@ class _Calls:
         name = "nppiGradientVectorSobelBorder_8u16s_C1R"
         return self._bind("nppif", name, (dx, dy), *self._whole_source, *outputs, self._size, *method)
 
-    def to_gray(self) -> Callable[..., Any]:
+    def to_gray(self) -> Call:
         gray = self._output()
         return self._bind("nppicc", "nppiRGBToGray_8u_C3C1R", gray, gray, gray.step, self._size)
 
-    def gaussian_blur(self) -> Callable[..., Any]:
+    def gaussian_blur(self) -> Call:
         case, smooth = self._case, self._output(self._case.channels)
         name = f"nppiFilterGaussBorder_8u_C{case.channels}R"
         return self._bind("nppif", name, smooth, *self._filtering(smooth), _MASK_SIZES[case.window], _REPLICATE)
 
-    def dilate(self) -> Callable[..., Any]:
+    def dilate(self) -> Call:
         case, result = self._case, self._output(self._case.channels)
         name, kind = f"nppi{case.stage.title()}", f"Border_8u_C{case.channels}R"
         if case.window == 3:
@@ -130,7 +129,7 @@ class _Calls:
 
     erode = dilate
 
-    def resize(self) -> Callable[..., Any]:
+    def resize(self) -> Call:
         case, result = self._case, self._output(self._case.channels)
         source = (self._size, _Rect(0, 0, *case.size))
         target = (result, result.step, _Pair(*case.output_size), _Rect(0, 0, *case.output_size))
@@ -144,7 +143,7 @@ class _Calls:
         """The arguments that follow the source's step in each `...Border` filter."""
         return (*self._whole_source, output, output.step, self._size)
 
-    def _bind(self, library: str, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    def _bind(self, library: str, name: str, result: Any, *arguments: Any) -> Call:
         function = getattr(load_library(library), f"{name}_Ctx")
         arguments = (self._source_step, *arguments, _default_stream())
 

@@ -5,35 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from taichi_canny.bench.cases import Case
+from taichi_canny.bench.cases import Call, Case
 from taichi_canny.bench.contenders.base import Contender, Runner, frame_by_frame, no_wait, read_each
 from taichi_canny.bench.contenders.tensors import from_tensor, tensor_wait, to_tensor
+from taichi_canny.bench.opencv_stages import cv2
+from taichi_canny.bench.stages import STAGES
 from taichi_canny.bench.workload import Workload
 
 _OPENCL_STAGES = ("canny", "canny_stages", "gradients", "to_gray", "gaussian_blur", "dilate", "erode", "resize")
 
 
-def _load() -> str:
-    import cv2
+def _new_call(case: Case) -> Call:
+    return STAGES[case.stage].opencv(case)
 
+
+def _load() -> str:
     return f"{cv2.__version__}, {cv2.getNumThreads()} threads"
 
 
 def _prepare(workload: Workload, backend: str) -> Runner:
-    from taichi_canny.bench.contenders.opencv_stages import operation
-
     if workload.case.stage == "hints":
         return _prepare_tensor_loop(workload, backend)
-    return frame_by_frame(workload, np.copy, lambda: operation(workload.case), no_wait, np.asarray)
+    return frame_by_frame(workload, np.copy, lambda: _new_call(workload.case), no_wait, np.asarray)
 
 
 def _prepare_tensor_loop(workload: Workload, backend: str) -> Runner:
     """`.cpu()`, `cv2.Canny` and back for each frame, with the conversions left on the tensor's device."""
     import torch
 
-    from taichi_canny.bench.contenders.opencv_stages import operation
-
-    canny = operation(replace(workload.case, stage="canny", dtype="uint8"))
+    canny = _new_call(replace(workload.case, dtype="uint8"))
 
     def loop(frames: Any) -> Any:
         levels = (frames.float() * 255).round().byte().permute(0, 2, 3, 1).contiguous()
@@ -51,19 +51,13 @@ def _opencl_enters(case: Case, backend: str) -> bool:
 
 
 def _load_opencl() -> str:
-    import cv2
-
     if not cv2.ocl.useOpenCL():
         raise OSError("OpenCV finds no OpenCL device")
     return f"{cv2.__version__} on {cv2.ocl.Device.getDefault().name()}"
 
 
 def _prepare_opencl(workload: Workload, backend: str) -> Runner:
-    import cv2
-
-    from taichi_canny.bench.contenders.opencv_stages import operation
-
-    return frame_by_frame(workload, cv2.UMat, lambda: operation(workload.case), cv2.ocl.finish, cv2.UMat.get)
+    return frame_by_frame(workload, cv2.UMat, lambda: _new_call(workload.case), cv2.ocl.finish, cv2.UMat.get)
 
 
 def _always(case: Case, backend: str) -> bool:

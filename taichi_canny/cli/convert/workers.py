@@ -23,6 +23,8 @@ from taichi_canny.cli.convert.settings import Settings
 from taichi_canny.cli.convert.shared_memory_pipe import MAILBOX_BYTES, SharedMemoryPipe
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.files.pictures import Batch
+from taichi_canny.runtime.interrupts import postponed
+from taichi_canny.worker_signals import leave_to_parent, starting_workers
 
 _SECONDS_TO_FINISH = 3
 
@@ -59,7 +61,7 @@ class FileWorkers:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with interrupts.postponed():
+        with postponed():
             # A worker takes a closed pipe as the sign to remove its partial file and leave.
             for worker in self._started:
                 worker.pipe.connection.close()
@@ -97,7 +99,7 @@ class FileWorkers:
         ours, theirs = context.Pipe()
         process = context.Process(target=_work, args=(theirs, self._arena, seat, planned, self._settings))
         requests, replies = _mailboxes(self._arena, seat)
-        with interrupts.starting_workers(), theirs:
+        with starting_workers(), theirs:
             process.start()
             self._busy[ours] = _Worker(seat, process, SharedMemoryPipe(ours, replies, requests), planned)
             self._started.append(self._busy[ours])
@@ -132,7 +134,7 @@ def _mailboxes(arena: Arena, seat: int) -> tuple[memoryview, memoryview]:
 
 def _work(connection: Connection, arena: Arena, seat: int, planned: PlannedFile, settings: Settings) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a kill of the whole group must leave it time to tidy up
-    interrupts.leave_to_parent()
+    leave_to_parent()
     pipe = SharedMemoryPipe(connection, *_mailboxes(arena, seat))
 
     def ask(message: object) -> Any:

@@ -1,4 +1,4 @@
-"""Stages written in eager torch, as a pipeline with no image library would have them."""
+"""Stages written in eager torch, as a pipeline with no image library would have them. Canny is not among them."""
 
 from collections.abc import Callable
 from functools import reduce
