@@ -164,7 +164,7 @@ STAGES = {
         known=[
             ({"method": "median"}, "3288910c588cd446"),
             ({"method": "otsu"}, "7abd6a25639b28ef"),
-            ({"method": "quantile"}, "46e2cd0b08084bf3"),
+            ({"method": "quantile"}, "84222c883411bf2d"),
         ],
         forms=[{"method": method} for method in opencv_stages.THRESHOLD_RULES],
         harder_forms=[{"method": "otsu", "scene": scenes.FLAT}],  # every pixel falls in one bin

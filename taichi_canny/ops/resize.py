@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from taichi_canny.kernels import resize as kernels
-from taichi_canny.kernels.resize import AREAS, BLOCKS
+from taichi_canny.kernels.resize import one_pass
+from taichi_canny.kernels.resize.averaging import AREAS, BLEND, BLOCKS
+from taichi_canny.ops import resize_large_areas
 from taichi_canny.ops import resize_tables as tables
 from taichi_canny.ops.checks import sides
 from taichi_canny.ops.define import operation
@@ -56,27 +57,31 @@ def _resize(builder: Builder, layout: Any, value_range: Any, size: tuple[int, in
     results = builder.result(images, images.layout, H=height, W=width)
     # OpenCV halves by area when asked for linear, which changes bytes only with two channels.
     taps, averages = TAPS[interpolation], interpolation == "area" or (interpolation, images.channels) == ("linear", 2)
-    tabulate, averaging = _choose_rule(images, width, height, interpolation, averages)
+    tabulate, rule = _choose_rule(images, width, height, interpolation, averages)
+    averaging = {"rule": BLEND, "share": 0.0, "bias": 0.0, "zero": 0} | rule
     columns, rows = tabulate(images.width, width), tabulate(images.height, height)
-    if not averaging and taps > 1:
+    if not rule and taps > 1:
         columns = tables.for_columns(columns, images.width)
+    if rule and resize_large_areas.are_large(builder.device.grid, images, results):
+        resize_large_areas.plan(builder, images, results, columns, rows, averaging)
+        return
     arguments = {
         "source": {"height": images.height, "width": images.width},
-        "table": builder.table(np.concatenate([columns, rows])),
-        "averaging": {"rule": 0, "share": 0, "bias": 0, "zero": 0} | averaging,
+        "table": builder.table(tables.joined(columns, rows)),
+        "averaging": averaging,
     }
     # When enlarging, a band reads `taps - 1` source rows that the one above it has read too.
     least_band = min((taps - 1) * height // images.height, strip_grid.CPU_BAND)
     for src, dst in strip_grid.matching_rows(builder, images, results):
-        method = kernels.Method(taps, averages, strip_grid.pixel_step(src))
+        method = one_pass.Method(taps, averages, strip_grid.pixel_step(src))
         arguments |= {"method": method, **strip_grid.cut(builder, dst, method.span, least_band, method.registers)}
-        builder.launch(kernels.resize, {interpolation: dst.nbytes}, [dst], src=src, dst=dst, size=dst, **arguments)
+        builder.launch(one_pass.resize, {interpolation: dst.nbytes}, [dst], src=src, dst=dst, size=dst, **arguments)
 
 
 def _choose_rule(
     images: Frames, width: int, height: int, interpolation: str, averages: bool
 ) -> tuple[Callable[[int, int], np.ndarray], dict[str, float]]:
-    """The table that OpenCV would use, and the kernel's `Averaging` unless it interpolates."""
+    """The table that OpenCV would use, and what the kernel's `Averaging` needs, unless it interpolates."""
     across, down = tables.whole_ratio(images.width, width), tables.whole_ratio(images.height, height)
     halves = across == down == 2
     if interpolation != "area" and not (averages and halves):
@@ -91,5 +96,4 @@ def _choose_rule(
             f"ratios is {MAX_BLOCK:,}. Shrink in two steps."
         )
     rounds_ties_up = halves and images.channels != 2
-    share = float(np.float32(1) / np.float32(across * down))
-    return tables.blocks, {"rule": BLOCKS, "share": share, "bias": 0.125 * rounds_ties_up}
+    return tables.blocks, {"rule": BLOCKS, "share": tables.share(across * down), "bias": 0.125 * rounds_ties_up}

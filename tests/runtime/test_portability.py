@@ -45,6 +45,8 @@ for size in (5, (3, 21)):
 for method in ("nearest", "linear", "area", "lanczos"):
     for size in ((7, 10), (9, 9), (33, 50)):
         tc.resize(rgb, size, method)
+for shape, size in (((300, 1031), (7, 2)), ((300, 210), (7, 2)), ((300, 37), (21, 1)), ((20000, 1), (1, 1))):
+    tc.resize(np.zeros(shape, np.uint8), size, "area")
 for image in (gray, deep):
     for method in ("median", "otsu", "quantile"):
         tc.auto_thresholds(image, method, l2=image is deep)
