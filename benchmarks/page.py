@@ -131,10 +131,11 @@ def _measured(report, wanted):
 def _against_peers(report):
     rows = []
     for target, standing in _measured(report, lambda spec: spec.peers):
-        result = standing.result
-        name = _fastest({peer.name: result.entries.get(peer.name) for peer in target.specs[0].peers})
+        result, peers = standing.result, target.specs[0].peers
+        name = _fastest({peer.name: result.entries.get(peer.name) for peer in peers})
+        rival = name if len(peers) > 1 else target.rival
         theirs = microseconds(result.entries[name].back_to_back)
-        rows.append([target.title, name, times(standing.ratio), theirs, *our_cells(standing.run, result)])
+        rows.append([target.title, rival, times(standing.ratio), theirs, *our_cells(standing.run, result)])
     headers = ["Case", "Library", "Our speed", "Theirs", "Ours", "Ours, one call", "Over floor"]
     return rows and (
         "## Against other libraries\n\nTimes are microseconds a call, back to back, on CUDA unless the row names "
@@ -167,15 +168,14 @@ def _beside_plain_canny(report):
     )
 
 
+def _seconds(entry):
+    return f"{entry.one_call.median / 1e6:.2f}"
+
+
 def _startup(report):
     caches = {startup.COLD: "empty", startup.WARM: "warm"}
     rows = [
-        [
-            text(run.label),
-            caches[result.case],
-            text(name),
-            *(f"{e.one_call.median / 1e6:.2f}" for e in (result.ours, bare)),
-        ]
+        [text(run.label), caches[result.case], text(name), _seconds(result.ours), _seconds(bare)]
         for run, result in _results(report)
         if result.case in caches
         for name, bare in result.peers.items()

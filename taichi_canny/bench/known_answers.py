@@ -24,6 +24,7 @@ def _trial_picture(height: int, width: int, variant: int) -> np.ndarray:
 
 # Neither side is a whole number of tiles or words.
 _GRAY = Case(size=(203, 157), scene=scenes.Scene("trial", _trial_picture))
+
 # By the case's name: the case, and the digest of OpenCV's answer.
 DIGESTS = {
     (case := replace(_GRAY, stage=name, **form)).name: (case, expected)

@@ -1,6 +1,7 @@
 """The hardware and software that a benchmark ran on."""
 
 import platform
+from dataclasses import replace
 from datetime import datetime, timezone
 from importlib.metadata import version
 
@@ -35,13 +36,8 @@ def empty_run() -> Run:
 
 def run_with_bandwidth() -> Run:
     """Give this a process of its own. Its ordinary kernel call changes the runtime that the races would run on."""
-    run = empty_run()
     tc.init()
-    try:
-        from taichi_canny.bench.bandwidth import copy_bytes_per_second  # imports Taichi, so only after it has started
+    from taichi_canny.bench.bandwidth import copy_bytes_per_second  # imports Taichi, so only after it has started
 
-        with control.active():  # Taichi allocates only in a CUDA context that is already current
-            run.copy_bytes_per_second = rounded(copy_bytes_per_second())
-    except RuntimeError as error:
-        run.missing["the memory floor"] = str(error)
-    return run
+    with control.active():  # Taichi allocates only in a CUDA context that is already current
+        return replace(empty_run(), copy_bytes_per_second=rounded(copy_bytes_per_second()))

@@ -12,7 +12,7 @@ class _ImportedOnUse:
     """Stands for `cv2`, which `doctor` and `bench` can do without."""
 
     def __getattr__(self, name: str) -> Any:
-        setattr(self, name, getattr(import_module("cv2"), name))
+        setattr(self, name, getattr(import_module("cv2"), name))  # so that a timed call finds it at once
         return getattr(self, name)
 
 

@@ -53,9 +53,7 @@ class WorkerGroup:
         try:
             return self._gauge.call(machine.run_with_bandwidth)
         except WorkerError as error:
-            run = self.run_of()
-            run.missing["the memory floor"] = str(error)
-            return run
+            return replace(self.run_of(), missing={"the memory floor": str(error)})
         finally:
             self._gauge.close()
 

@@ -9,7 +9,6 @@ from taichi_canny.bench import scenes
 from taichi_canny.bench.cases import Case
 from taichi_canny.bench.stages import STAGES
 
-Operands = tuple[np.ndarray, ...]
 Placed = TypeVar("Placed")
 
 # Inputs are rotated through this much memory, about twice a large GPU's L2 cache, so that calls read from DRAM.
@@ -40,7 +39,7 @@ class Workload:
         variants = (variant + scenes.FLIPS * (index % _PICTURES_IN_A_BATCH) for index in range(max(1, case.batch)))
         return [scenes.draw(case.scene, height, width, case.channels, each) for each in variants]
 
-    def _operands(self, variant: int) -> Operands:
+    def _operands(self, variant: int) -> tuple[np.ndarray, ...]:
         case, frames = self.case, self.frames(variant)
         return STAGES[case.stage].operands(case, _stored_as(np.array(frames) if case.batch else frames[0], case.dtype))
 

@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from taichi_canny.worker_signals import STOP_SIGNALS
 
@@ -31,18 +31,17 @@ def stopping_on_signals(then_ignore: bool) -> Iterator[None]:
     """
     global _was_interrupted
     _was_interrupted = False
-    # Only the main thread has handlers. A shell starts background jobs with Ctrl-C ignored, and they stay so.
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    before = {number: old for number in numbers if (old := signal.getsignal(number)) not in (signal.SIG_IGN, None)}
     report_unraisable = sys.unraisablehook
     sys.unraisablehook = lambda lost: None if _was_interrupted else report_unraisable(lost)
     try:
-        for number in before:
-            signal.signal(number, _interrupt)
-        yield
+        with ExitStack() as afterwards:
+            # Only the main thread has handlers. A shell starts background jobs with Ctrl-C ignored, and they stay so.
+            for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
+                if (before := signal.getsignal(number)) not in (signal.SIG_IGN, None):
+                    afterwards.callback(signal.signal, number, signal.SIG_IGN if then_ignore else before)
+                    signal.signal(number, _interrupt)
+            yield
     finally:
-        for number, old in before.items():
-            signal.signal(number, signal.SIG_IGN if then_ignore else old)
         sys.unraisablehook = report_unraisable
         was_interrupted, _was_interrupted = _was_interrupted, False
         if was_interrupted:

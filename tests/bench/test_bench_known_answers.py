@@ -8,6 +8,8 @@ from taichi_canny.bench import known_answers
 from taichi_canny.bench.checking import expected_outputs
 from taichi_canny.bench.workload import Workload
 
+PLAIN_CANNY = "canny-image-203x157-trial"
+
 
 @pytest.mark.parametrize("check", known_answers.DIGESTS)
 def test_each_digest_is_opencvs_answer(check):
@@ -18,11 +20,11 @@ def test_each_digest_is_opencvs_answer(check):
 
 
 def test_hysteresis_that_keeps_or_drops_every_weak_pixel_is_caught(monkeypatch):
-    assert known_answers.is_exact("canny")
+    assert known_answers.is_exact(PLAIN_CANNY)
     canny = tc.canny
     for pick in (min, max):
         monkeypatch.setattr(tc, "canny", lambda image, *pair, pick=pick, **_: canny(image, pick(pair), pick(pair)))
-        assert not known_answers.is_exact("canny")
+        assert not known_answers.is_exact(PLAIN_CANNY)
 
 
 def test_points_left_at_pixel_centres_are_caught(monkeypatch):

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import taichi_canny as tc
-from taichi_canny.bench import machine, racing, scenes
+from benchmarks.torch_stages import TORCH
+from taichi_canny.bench import racing, scenes
 from taichi_canny.bench.cases import Case
 from taichi_canny.bench.checking import count_differing, expected_outputs
-from taichi_canny.bench.contenders import KORNIA, KORNIA_RS, OPENCL, OPENCV, OURS, TORCH
+from taichi_canny.bench.contenders import KORNIA, KORNIA_RS, OPENCL, OPENCV, OURS
 from taichi_canny.bench.contenders.base import Contender, Runner
 from taichi_canny.bench.measuring import RaceSpec, measure
 from taichi_canny.bench.racing import Effort, Racer, paired_speedup, run_rounds
@@ -19,6 +20,7 @@ from taichi_canny.bench.report import BASELINE, Report
 from taichi_canny.bench.schedule import BackendSchedule, worker_groups_for
 from taichi_canny.bench.workers import Worker, WorkerError
 from taichi_canny.bench.workload import Workload
+from taichi_canny.runtime.host import usable_cores
 
 SMALL = Case(size=(96, 64), scene=scenes.TEXTURE)
 BRIEF = Effort(rounds=3, burst_seconds=0.001, slow_seconds=5, most_inputs=3)
@@ -41,7 +43,7 @@ class SimulatedDevice:
         self.now, self.queued = self.now + self.queued + self._wait_seconds, 0
 
     def race(self, effort):
-        racer = Racer(Runner([(index,) for index in range(5)], self.call, self.wait, None), effort)
+        racer = Racer(Runner([(index,) for index in range(5)], self.call, self.wait, list), effort)
         racer.warm_up()
         racer.calibrate()
         run_rounds([racer.take_turn], effort.rounds)
@@ -168,20 +170,20 @@ HINTS = replace(RGB, stage="hints", batch=2, dtype="float16")
     [
         (OPENCV, HINTS, 0),
         (OPENCV, replace(SMALL, dtype="uint16", batch=2), 0),
-        (OPENCL, replace(SMALL, stage="dilate"), 0),  # a UMat runs on the CPU where there is no OpenCL
+        (OPENCL, replace(SMALL, stage="dilate", window=5), 0),  # a UMat runs on the CPU where there is no OpenCL
         (TORCH, replace(SMALL, stage="gradients"), 0),
         (TORCH, replace(SMALL, stage="suppress"), 0),
         (TORCH, replace(SMALL, stage="hysteresis"), 0),
-        (TORCH, replace(RGB, stage="dilate"), 0),
-        (TORCH, replace(SMALL, stage="erode"), 0),
+        (TORCH, replace(RGB, stage="dilate", window=5), 0),
+        (TORCH, replace(SMALL, stage="erode", window=5), 0),
         (TORCH, replace(RGB, stage="to_gray"), 1),
-        (TORCH, replace(RGB, stage="gaussian_blur"), 1),
+        (TORCH, replace(RGB, stage="gaussian_blur", window=5), 1),
         (TORCH, replace(RGB, stage="resize", method="nearest", zoom=0.5), 0),
         (TORCH, replace(RGB, stage="resize", method="linear", zoom=1.5), 1),
         (TORCH, replace(RGB, stage="resize", method="area", zoom=0.25), 1),
         (TORCH, replace(RGB, stage="pack_chw"), 1e-6),
         (KORNIA_RS, replace(SMALL, batch=2, l2=True), 0),
-        (KORNIA_RS, replace(RGB, stage="erode"), 0),
+        (KORNIA_RS, replace(RGB, stage="erode", window=5), 0),
         (KORNIA_RS, replace(RGB, stage="to_gray"), 1),
         (KORNIA_RS, replace(RGB, stage="resize", method="linear", zoom=0.5), 1),
         (KORNIA, replace(SMALL, l2=True, batch=2), 0),
@@ -220,7 +222,7 @@ def test_a_worker_survives_an_error_a_crash_and_a_hang():
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux can pin a process")
 def test_a_worker_keeps_to_its_cores():
     with Worker("cpu", cores=1) as worker:
-        assert worker.call(machine.usable_cores) == 1
+        assert worker.call(usable_cores) == 1
 
 
 def enters_always(case, backend):

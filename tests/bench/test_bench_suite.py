@@ -2,18 +2,17 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-sys.path.insert(0, str(Path(__file__).parents[2]))  # `benchmarks` is not installed
-
-from benchmarks.empty_launch import EMPTY_LAUNCH
-
-from benchmarks import page, plan, publish, targets
+from benchmarks import page, plan, publish, startup, targets
+from taichi_canny.bench.cases import Case
 from taichi_canny.bench.report import BASELINE, OUR_NAME, Entry, Report, Result, Run, Spread
+from taichi_canny.cli.bench import save_report
 
 ROOT = Path(__file__).parents[2]
 
@@ -55,10 +54,17 @@ def test_a_target_needs_its_own_peer_an_exact_answer_and_the_ratio(measured, ver
     assert standing("One resident gray 4K frame", measured).verdict == verdict
 
 
-@pytest.mark.parametrize("empty_launch, verdict", [(40, "at the launch limit"), (39, "missed")])
-def test_a_small_frame_may_instead_be_near_an_empty_launch(empty_launch, verdict):
-    measured = result(targets.FULL_HD_FRAME, 50, NPP=38, **{EMPTY_LAUNCH.name: empty_launch})
-    assert standing("One resident gray 1080p frame", measured).verdict == verdict
+def start_up(case, ours, bare):
+    """With these times in seconds."""
+    theirs = Entry(one_call=Spread.of([bare]), speedup=bare / ours)
+    return Result(case, {OUR_NAME: Entry(one_call=Spread.of([ours])), startup.BARE_CUDA: theirs})
+
+
+@pytest.mark.parametrize("seconds, verdict", [(1.2, "aim reached"), (1.7, "reached"), (1.9, "missed")])
+def test_a_warm_start_is_held_to_a_bare_cuda_context_and_a_cold_one_only_measured(seconds, verdict):
+    results = [start_up(case, seconds, 1) for case in (startup.WARM, startup.COLD)]
+    assert standing("Start to first result, warm cache", *results).verdict == verdict
+    assert standing("Start to first result, empty cache", *results).verdict == "measured"
 
 
 def test_a_row_is_scored_by_its_worst_case_and_needs_them_all():
@@ -108,16 +114,20 @@ def checkout(tmp_path):
 
 def test_the_page_shows_the_latest_figures_and_every_loss(checkout):
     results = checkout / "benchmarks/results"
-    lost = result(targets.SMALL_FRAME, 26, NPP=13, OpenCV=300, **{EMPTY_LAUNCH.name: 1})
-    report_of(result(targets.FRAME, 999, NPP=120), lost).save(results / "b.json")
-    report_of(result(targets.FRAME, 40, NPP=120), created="2030-01-02").save(results / "a.json")
+    masked, warm = result(Case("masked"), 50, **{BASELINE: 40}), start_up(startup.WARM, 0.6, 0.4)
+    lost = result(targets.SMALL_FRAME, 26, NPP=13, OpenCV=300)
+    save_report(report_of(result(targets.FRAME, 999, NPP=120), lost, masked, warm), results / "b.json")
+    save_report(report_of(result(targets.FRAME, 40, NPP=120), created="2030-01-02"), results / "a.json")
     publish.main(["--root", str(checkout)])
 
     readme, written = (checkout / "README.md").read_text(), (checkout / "docs/benchmarks.md").read_text()
     assert readme.startswith("before\n") and readme.endswith(f"{publish.END}\nafter\n") and "stale" not in readme
     assert "| 4K photo | 40.0 | 120 | - |" in readme
     assert "| Equals `cv2.Canny` | yes | no | no |" in readme
-    assert "| One resident gray 4K frame | NPP | aim reached | 3x | 2x | 3x | 40.0 | - | 40x |" in written
+    assert "| One resident gray 4K frame | NPP | 3x | 120 | 40.0 | - | 40x |" in written
+    assert "| 4K with a mask | 1.25x | 50.0 | - | 50x |" in written
+    assert f"| cuda | warm | {startup.BARE_CUDA} | 0.60 | 0.40 |" in written
+    assert not re.search(r"\b(must|aim|target|verdict|reached|missed)s?\b", written, re.IGNORECASE)
     assert "cuda: 1 of 2 cases" in written
     assert "| canny-image-512x512-photo | NPP | 26.0 | 13.0 | 0.5x | 7 differ |" in written
     assert "canny-image-512x512-photo" in (checkout / "docs/images/benchmark-canny.svg").read_text()
@@ -136,7 +146,7 @@ def test_the_folder_benchmark_gets_its_section(checkout):
         "memory": {"once": run, "ten_times": run},
     }
     (checkout / "benchmarks/results/folder.json").write_text(json.dumps(folder))
-    report_of(result(targets.FRAME, 40)).save(checkout / "benchmarks/results/a.json")
+    save_report(report_of(result(targets.FRAME, 40)), checkout / "benchmarks/results/a.json")
     publish.main(["--root", str(checkout)])
     written = (checkout / "docs/benchmarks.md").read_text()
     assert "| OpenCV in 16 processes | 3.00 | 1.5x |" in written
@@ -153,11 +163,11 @@ def test_publishing_refuses_nothing_two_machines_and_a_readme_without_markers(ch
     results, arguments = checkout / "benchmarks/results", ["--root", str(checkout)]
     with pytest.raises(SystemExit, match="holds no results"):
         publish.main(arguments)
-    report_of(result(targets.FRAME, 40)).save(results / "a.json")
+    save_report(report_of(result(targets.FRAME, 40)), results / "a.json")
     (checkout / "README.md").write_text("no markers")
     with pytest.raises(SystemExit, match=r"README\.md needs"):
         publish.main(arguments)
-    report_of(result(targets.FRAME, 40), device="Another GPU").save(results / "b.json")
+    save_report(report_of(result(targets.FRAME, 40), device="Another GPU"), results / "b.json")
     with pytest.raises(SystemExit, match="keep the reports of one machine"):
         publish.main(arguments)
     assert not list((checkout / "docs").iterdir())
@@ -182,14 +192,21 @@ def test_the_runner_races_and_times_start_up(tmp_path):
     assert "3 cases" in printed
 
 
-def test_the_empty_launch_runs_three_tasks():
-    script = """
-import taichi as ti
-ti.init(arch=ti.cpu, kernel_profiler=True)
-from benchmarks.empty_launch import EMPTY_LAUNCH
-launch = EMPTY_LAUNCH.prepare(None, "cpu").call
-ti.profiler.clear_kernel_profiler_info()
-launch()
-print("tasks:", len(ti.lang.impl.get_runtime().prog.get_kernel_profiler_records()))
-"""
-    assert "tasks: 3" in python("-c", "import os; os.environ['TI_SKIP_VERSION_CHECK'] = 'ON'" + script)
+@pytest.mark.parametrize("program, error", [("pass", None), ("import taichi", "a warm start imported Taichi")])
+def test_start_up_on_cuda_races_a_bare_context_and_must_not_import_taichi(cuda_driver, monkeypatch, program, error):
+    for name, value in cuda_driver.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(startup, "COLD_ROUNDS", 1)
+    monkeypatch.setattr(startup, "_OURS", program)
+    cold, warm = startup.measure_startup("cuda")
+    assert cold.entries[startup.BARE_CUDA].speedup > 0
+    if error:
+        assert error in warm.failure
+    else:
+        assert warm.entries[startup.BARE_CUDA].rounds == startup.WARM_ROUNDS
+
+
+def test_the_published_report_holds_only_cases_that_the_plan_still_names():
+    for run in publish.merged_report(ROOT / "benchmarks/results").runs:
+        planned = {spec.case.name for spec in plan.specs_for(run.backend)} | {startup.COLD, startup.WARM}
+        assert {measured.case for measured in run.results} <= planned

@@ -48,7 +48,7 @@ def test_a_users_picture_is_raced_and_its_name_stays_text(tmp_path, monkeypatch,
 
 def saved_report(path, device, **times):
     results = [Result(case, {OUR_NAME: Entry(Spread(time, time, time))}) for case, time in times.items()]
-    Report("2030-01-01", {}, [Run("vulkan", device, 8, results=results)]).save(path)
+    path.write_text(Report("2030-01-01", {}, [Run("vulkan", device, 8, results=results)]).to_json())
     return path
 
 

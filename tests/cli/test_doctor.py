@@ -22,17 +22,11 @@ def test_every_stage_is_exact_without_opencv_installed(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_every_public_stage_has_a_check():
-    not_stages = {"Image", "device", "empty_cache", "init", "opencv", "profile", "synchronize", "upload"}
-    stages = {name for name in tc.__all__ if name not in not_stages and name.islower()}
-    assert stages == {check.partition(",")[0] for check in known_answers.CHECKS}
-
-
 @pytest.fixture
 def no_vulkan(monkeypatch):
     for variable in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES"):
         monkeypatch.setenv(variable, os.devnull)
-    monkeypatch.setattr(known_answers, "CHECKS", ("canny",))
+    monkeypatch.setattr(known_answers, "CHECKS", known_answers.CHECKS[:1])
 
 
 def test_a_missing_backend_gets_a_remedy_and_fails_the_run_only_if_named(no_vulkan, capsys):

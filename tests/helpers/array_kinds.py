@@ -114,14 +114,14 @@ def make(kind, array, layout=None):
     return KINDS[kind].make(array, layout)
 
 
-def assert_same(result, expected, like=None):
-    """Every element and the dtype agree, and so do the kind and device with `like`."""
+def assert_same(result, expected, like=None, case=""):
+    """Every element and the dtype agree, and so do the kind and device with `like`. A failure names `case`."""
     if like is not None:
         assert type(result) is type(like)
         assert getattr(result, "device", None) == getattr(like, "device", None)
     result = to_numpy(result)
-    assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
-    np.testing.assert_array_equal(result.astype(np.float64), expected.astype(np.float64))
+    assert (result.dtype, result.shape) == (expected.dtype, expected.shape), case
+    np.testing.assert_array_equal(result.astype(np.float64), expected.astype(np.float64), err_msg=str(case))
 
 
 class OnlyDLPack:

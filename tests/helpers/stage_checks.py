@@ -1,15 +1,12 @@
 """What the tests of the filters, `resize` and `pack_chw` have in common."""
 
 import numpy as np
-from numpy.testing import assert_array_equal
+from array_kinds import assert_same  # noqa: F401  (tests/project/test_install.py takes it from here)
 
 
-def noise(rng, height, width, channels=1):
-    return rng.integers(0, 256, (height, width, channels) if channels > 1 else (height, width), dtype=np.uint8)
-
-
-def assert_same(actual, expected, case=""):
-    assert_array_equal(actual, expected, err_msg=str(case), strict=True)
+def noise(rng, *shape):
+    """Random bytes. `HWC` noise with one channel is `HW`, as OpenCV would return it."""
+    return rng.integers(0, 256, shape[:2] if shape[2:] == (1,) else shape, dtype=np.uint8)
 
 
 def rearranged(batch, layout):

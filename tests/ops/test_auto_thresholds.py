@@ -81,7 +81,7 @@ def check_batch(found, frames, method):
     assert_array_equal(np.stack([np.asarray(part).ravel() for part in found]), expected, strict=True)
 
 
-def scene(rng, shape, dtype=np.uint8):
+def uneven_noise(rng, shape, dtype=np.uint8):
     """Noise of uneven strength around a random level, so that every image has thresholds of its own."""
     white = np.iinfo(dtype).max
     return np.clip(white * (rng.uniform(0.1, 0.9) + 0.2 * rng.normal(size=shape) ** 3), 0, white).astype(dtype)
@@ -91,7 +91,7 @@ def scene(rng, shape, dtype=np.uint8):
 @pytest.mark.parametrize("method", ["median", "otsu"])
 def test_levels_follow_their_definitions(rng, dirty_scratch, method, dtype):
     for shape in SHAPES:
-        check(scene(rng, shape, dtype), method)
+        check(uneven_noise(rng, shape, dtype), method)
         check(rng.integers(0, np.iinfo(dtype).max + 1, shape, dtype), method, aperture=int(rng.choice([5, 7])))
 
 
@@ -122,7 +122,7 @@ def check_quantile(image, quantile, aperture=3, l2=False):
 def test_the_quantile_follows_its_definition(rng, dirty_scratch, dtype, channels, aperture, l2):
     for height, width, *_ in SHAPES:
         for quantile in (0, 0.3, 0.7, 0.97, 1):
-            check_quantile(scene(rng, (height, width, channels), dtype), quantile, aperture, l2)
+            check_quantile(uneven_noise(rng, (height, width, channels), dtype), quantile, aperture, l2)
 
 
 @every_kind_of_magnitude
@@ -182,7 +182,7 @@ def test_known_answers():
 
 def test_otsu_is_opencvs_level(rng):
     for _ in range(10):
-        image = scene(rng, (64, 64))
+        image = uneven_noise(rng, (64, 64))
         assert tc.auto_thresholds(image, "otsu")[1] == cv2.threshold(image, 0, 255, cv2.THRESH_OTSU)[0]
 
 
@@ -216,7 +216,7 @@ def test_the_median_rule_is_exact_for_every_median():
 @pytest.mark.parametrize("method", METHODS)
 def test_factors_are_exact_fractions(rng, method):
     for low, high in ((0, 1000), (0.7, 2.1), (0.0001, 0.9999), (3, 0.1)):
-        check(scene(rng, (20, 30)), method, low_factor=low, high_factor=high)
+        check(uneven_noise(rng, (20, 30)), method, low_factor=low, high_factor=high)
     check(np.full((2, 2), 90, np.uint8), "median", low_factor=0.7)  # in floats, 0.7 * 90 is under 63
 
 
@@ -233,20 +233,20 @@ def test_a_flat_image_gives_numbers_and_no_edges(method, dtype):
 @pytest.mark.parametrize("method, dtype", [("otsu", np.uint8), ("quantile", np.uint8), ("median", np.uint16)])
 def test_few_threads_count_a_large_batch(rng, small_grid, method, dtype):
     # A thread's counts have 16 bits, which so many equal samples would overflow.
-    frames = np.stack([scene(rng, (400, 400), dtype) for _ in range(3)])
+    frames = np.stack([uneven_noise(rng, (400, 400), dtype) for _ in range(3)])
     frames[1, :380] = 201
     check_batch(tc.auto_thresholds(frames, method, layout="BHW"), frames, method)
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_many_copies_of_a_large_image_add_up(rng, method):
-    check(scene(rng, (700, 1001)), method)
-    check(scene(rng, (700, 1001), np.uint16), method)
+    check(uneven_noise(rng, (700, 1001)), method)
+    check(uneven_noise(rng, (700, 1001), np.uint16), method)
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_each_frame_of_any_layout_has_its_own(rng, method):
-    clips = np.stack([scene(rng, (11, 13, 3)) for _ in range(6)]).reshape(2, 3, 11, 13, 3)[
+    clips = np.stack([uneven_noise(rng, (11, 13, 3)) for _ in range(6)]).reshape(2, 3, 11, 13, 3)[
         ..., : 1 + 2 * (method != "quantile")
     ]
     for layout in ("BTHWC", "BCTHW", "HWCBT"):
@@ -260,7 +260,7 @@ def test_each_frame_of_any_layout_has_its_own(rng, method):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_view_counts_none_of_its_parents_pixels(rng, method):
     parent = np.full((40, 47), 255, np.uint8)
-    parent[3:30, 5:38] = scene(rng, (27, 33)) // 2
+    parent[3:30, 5:38] = uneven_noise(rng, (27, 33)) // 2
     found = tc.auto_thresholds(tc.upload(parent)[3:30, 5:38], method)
     check_batch(found, [parent[3:30, 5:38]], method)
     check(parent[30:2:-1, 5:38:2], method)
@@ -268,14 +268,14 @@ def test_a_view_counts_none_of_its_parents_pixels(rng, method):
 
 def test_many_small_sixteen_bit_frames_use_bounded_scratch(rng, monkeypatch, allocations):
     monkeypatch.setattr(transfers, "PART_BYTES", 2**22)
-    frames = np.stack([scene(rng, (6, 6), np.uint16) for _ in range(31)])
+    frames = np.stack([uneven_noise(rng, (6, 6), np.uint16) for _ in range(31)])
     check_batch(tc.auto_thresholds(frames, "otsu", layout="BHW"), frames, "otsu")
     assert 0 < sum(event for event in allocations if isinstance(event, int)) <= 2**22 * 9 // 8
 
 
 @pytest.mark.parametrize("method", ["otsu", "quantile"])
 def test_resident_thresholds_reach_canny_without_a_transfer(rng, method):
-    frames = np.stack([scene(rng, (33, 45)) for _ in range(3)])
+    frames = np.stack([uneven_noise(rng, (33, 45)) for _ in range(3)])
     resident = tc.upload(frames, layout="BHW", metadata={"camera": 2})
     with tc.profile() as receipt:
         low, high = tc.auto_thresholds(resident, method)
@@ -288,7 +288,7 @@ def test_resident_thresholds_reach_canny_without_a_transfer(rng, method):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_thresholds_are_of_the_images_kind_and_go_back_into_canny(rng, kind):
-    frames = np.stack([scene(rng, (20, 32)) for _ in range(3)])
+    frames = np.stack([uneven_noise(rng, (20, 32)) for _ in range(3)])
     pairs = np.array([definition(frame, "otsu") for frame in frames]).T
     for levels, layout, expected in ((frames, "BHW", pairs), (frames[0], "HW", pairs[:, 0])):
         image = make(kind, levels, layout)
@@ -299,7 +299,7 @@ def test_thresholds_are_of_the_images_kind_and_go_back_into_canny(rng, kind):
 
 
 def test_a_taichi_array_gets_resident_thresholds(rng):
-    image = scene(rng, (20, 32))
+    image = uneven_noise(rng, (20, 32))
     found = tc.auto_thresholds(tc.upload(image).to_taichi(), "median", value_range=(0, 255))
     assert {type(part) for part in found} == {tc.Image}
     check_batch(found, [image], "median")
@@ -307,7 +307,7 @@ def test_a_taichi_array_gets_resident_thresholds(rng):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_float_image_has_its_levels_thresholds_and_a_dark_one_is_not_refused(rng, method):
-    image = scene(rng, (20, 30))
+    image = uneven_noise(rng, (20, 30))
     found = tc.auto_thresholds((image / 255).astype(np.float16), method, value_range=(0, 1))
     check_batch(found, [image], method)
     dark = np.zeros((16, 16), np.uint8)
@@ -321,7 +321,7 @@ def test_a_float_image_has_its_levels_thresholds_and_a_dark_one_is_not_refused(r
 @pytest.mark.parametrize("method", METHODS)
 def test_a_sixteen_bit_picture_gets_thresholds_on_the_scale_that_canny_takes(rng, method):
     for _ in range(20):
-        levels = scene(rng, (12, 12), np.uint16)
+        levels = uneven_noise(rng, (12, 12), np.uint16)
         found = np.array(tc.auto_thresholds(Image.fromarray(levels), method, aperture=5), np.float64)
         assert_array_equal(np.floor(found * 257), np.floor(definition(levels, method, aperture=5)))
 
@@ -333,7 +333,7 @@ def test_a_sixteen_bit_picture_fills_an_out_on_the_device():
 
 
 def test_out_is_filled_and_its_gaps_are_left_alone(rng):
-    frames, table = np.stack([scene(rng, (9, 9)) for _ in range(4)]), np.full((4, 3), -1, np.float32)
+    frames, table = np.stack([uneven_noise(rng, (9, 9)) for _ in range(4)]), np.full((4, 3), -1, np.float32)
     out = table[:, 0], table[:, 2]
     found = tc.auto_thresholds(frames, "median", layout="BHW", out=out)
     assert found[0] is out[0] and found[1] is out[1] and (table[:, 1] == -1).all()

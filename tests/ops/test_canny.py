@@ -7,9 +7,10 @@ import models
 import numpy as np
 import pytest
 import skimage.data
+from array_kinds import assert_same
 from hypothesis import given
 from hypothesis import strategies as st
-from stage_checks import assert_same, noise, views_of
+from stage_checks import noise, views_of
 
 import taichi_canny as tc
 from taichi_canny.ops import self_check
@@ -21,7 +22,7 @@ EVERY_RULE = pytest.mark.parametrize(("aperture", "l2"), [(a, l2) for a in GAIN 
 
 def check(image, low, high, aperture=3, l2=False):
     expected = cv2.Canny(image, low, high, apertureSize=aperture, L2gradient=l2)
-    assert_same(tc.canny(image, low, high, aperture=aperture, l2=l2), expected, (image.shape, low, high))
+    assert_same(tc.canny(image, low, high, aperture=aperture, l2=l2), expected, case=(image.shape, low, high))
     return expected
 
 
@@ -102,7 +103,7 @@ def test_a_view_is_a_whole_image(rng):
     image = noise(rng, 40, 45, 3)
     for name, view in views_of(image).items():
         for each in (view, view[..., 0]):
-            assert_same(tc.canny(each, 300, 900), cv2.Canny(np.ascontiguousarray(each), 300, 900), name)
+            assert_same(tc.canny(each, 300, 900), cv2.Canny(np.ascontiguousarray(each), 300, 900), case=name)
 
 
 @pytest.mark.parametrize("resident", [False, True])
@@ -117,7 +118,7 @@ def test_bytes_around_an_out_view_stay_unchanged(rng, width, resident):
             canvas = tc.upload(canvas) if resident else canvas
             out = canvas[region]
             assert tc.canny(image, 100, 400, out=out) is out
-            assert_same(np.asarray(canvas), expected, (pitch, left))
+            assert_same(np.asarray(canvas), expected, case=(pitch, left))
 
 
 @pytest.mark.parametrize("shape", [(33, 47), (32, 48)])

@@ -6,7 +6,8 @@ import cv2
 import models
 import numpy as np
 import pytest
-from stage_checks import assert_same, noise
+from array_kinds import assert_same
+from stage_checks import noise
 
 import taichi_canny as tc
 from taichi_canny.image import IMAGE
@@ -30,7 +31,7 @@ def test_every_intermediate_equals_the_model(rng, aperture, l2, channels):
         edges = cv2.Canny(image, low, high, apertureSize=aperture, L2gradient=l2)
         expected = (dx, dy, models.labels(dx, dy, low, high, aperture, l2), edges)
         for result, wanted in zip(tc.canny_stages(image, low, high, **rule), expected, strict=True):
-            assert_same(result, wanted, shape)
+            assert_same(result, wanted, case=shape)
     assert set(np.unique(expected[2])) == {0, 1, 2}
 
 
@@ -44,8 +45,8 @@ def test_the_three_stages_by_hand_equal_canny(rng, aperture, conditions, request
         image = tc.upload(pixels)
         labels = tc.suppress(*tc.gradients(image, aperture=aperture), *THRESHOLDS[aperture], aperture=aperture)
         edges = tc.hysteresis(labels).numpy()
-        assert_same(edges, tc.canny(image, *THRESHOLDS[aperture], aperture=aperture).numpy(), shape)
-        assert_same(edges, cv2.Canny(pixels, *THRESHOLDS[aperture], apertureSize=aperture), shape)
+        assert_same(edges, tc.canny(image, *THRESHOLDS[aperture], aperture=aperture).numpy(), case=shape)
+        assert_same(edges, cv2.Canny(pixels, *THRESHOLDS[aperture], apertureSize=aperture), case=shape)
 
 
 @operation("horizontal", "image")
@@ -129,7 +130,7 @@ def test_opencv_form_with_gradients_equals_opencv_over_all_of_int16(rng, channel
             rng.choice(special, (2, *shape, channels)),
         ):
             expected = cv2.Canny(dx, dy, 9000, 30000, L2gradient=l2)
-            assert_same(Canny(dx, dy, 9000, 30000, L2gradient=l2), expected, shape)
+            assert_same(Canny(dx, dy, 9000, 30000, L2gradient=l2), expected, case=shape)
 
 
 def test_opencv_signatures_take_the_same_arguments_as_cv2s(rng):

@@ -9,10 +9,10 @@ import pytest
 from array_kinds import KINDS, as_floats, make, to_numpy
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from stage_checks import plan_afresh
+from stage_checks import noise, plan_afresh
 
 import taichi_canny as tc
-from taichi_canny.ops import edge_points as stages
+from taichi_canny.ops import edge_points as planner
 from taichi_canny.planning import counted, transfers
 
 THRESHOLDS = {3: (300, 700), 5: (3000, 7500), 7: (25000, 55000)}  # at which noise has weak edges to keep and to drop
@@ -53,10 +53,6 @@ def check(points, tables):
     assert_allclose(xy, expected[:, :2], rtol=0, atol=2e-3)
     assert_allclose(normal, expected[:, 2:4], rtol=0, atol=1e-6)
     assert_allclose(magnitude, expected[:, 4], rtol=1e-6)
-
-
-def noise(rng, *shape):
-    return rng.integers(0, 256, shape, np.uint8)
 
 
 def blurred(distance, sigma, dtype):
@@ -125,7 +121,7 @@ def test_resident_images_get_their_points_whatever_came_before(rng):
     resident, rooms = tc.upload(image), []
     for low in (900, 300, 310, 300, 900, 5000, 5000, 300):
         points = tc.edge_points(resident, low, low)
-        check(stages.Points(*(field.numpy() for field in points)), [definition(image, low, low)])
+        check(planner.Points(*(field.numpy() for field in points)), [definition(image, low, low)])
         rooms.append((points.xy._lease.buffer.nbytes // 8, points.xy.shape[0]))
     assert all(room <= 2 * count + 256 for room, count in rooms) and rooms[0][1] * 3 < rooms[1][1]
 

@@ -1,29 +1,45 @@
 """Every stage gives, for any kind, batch and layout, what it gives for each frame as a plain NumPy array."""
 
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pytest
 from array_kinds import HIGH, KINDS, LOW, as_floats, assert_same, make, scene, to_numpy
 from stage_checks import plan_afresh
 
 import taichi_canny as tc
+from taichi_canny.bench import scenes
+from taichi_canny.bench import stages as bench_stages
+from taichi_canny.bench.cases import Case
 from taichi_canny.planning import transfers
 
 FRAMES = scene(2, 2, 13, 19, 3)  # BTHWC
+SCENE = replace(scenes.NOISE, low=LOW, high=HIGH)  # only its thresholds are used
 LAYOUTS = ["BTHWC", "BCTHW", "WBHTC"]
 
-# Each takes an image and its `layout` and `value_range`, and returns images.
-STAGES = {
-    "canny_stages": lambda image, **form: tc.canny_stages(image, LOW, HIGH, **form),
-    "gradients": lambda image, **form: tc.gradients(image, **form),
-    "to_gray": lambda image, **form: [tc.to_gray(image, "rgb", **form)],
-    "gaussian_blur": lambda image, **form: [tc.gaussian_blur(image, 3, **form)],
-    "dilate": lambda image, **form: [tc.dilate(image, 3, **form)],
-    "erode": lambda image, **form: [tc.erode(image, 3, **form)],
-    "resize": lambda image, **form: [tc.resize(image, (23, 9), **form)],
-}
+# These take or give something other than images of one layout, and have tests of their own below.
+SPECIAL = {"suppress", "hysteresis", "pack_chw", "auto_thresholds", "edge_points"}
 
 
-def frame_by_frame(function):
+def as_benchmarked(name):
+    """A function of an image, its `layout` and `value_range`, with the other arguments of the stage's first check."""
+    stage, operation = bench_stages.STAGES[name], getattr(tc, name)
+    with mock.patch.object(tc, name) as recorder:
+        stage.ours(Case(name, size=(19, 13), scene=SCENE, **stage.known[0][0]))(None)
+    (_, *arguments), options = recorder.call_args
+
+    def call(image, **form):
+        results = operation(image, *arguments, **(options | form))
+        return results if isinstance(results, tuple) else [results]
+
+    return call
+
+
+STAGES = {name: as_benchmarked(name) for name in bench_stages.STAGES if name in tc.__all__ and name not in SPECIAL}
+
+
+def stacked_results(function):
     """Each of a function's results for the frames, stacked as the batch is."""
     results = [[to_numpy(result) for result in function(frame)] for frame in FRAMES.reshape(-1, *FRAMES.shape[2:])]
     return [np.reshape(stack, (2, 2, *stack[0].shape)) for stack in zip(*results, strict=True)]
@@ -50,14 +66,14 @@ def batches(request, device, monkeypatch):
 
 def test_image_stages(batches):
     for stage in STAGES.values():
-        expected = frame_by_frame(stage)
+        expected = stacked_results(stage)
         for layout, batch in batches.items():
             for result, frames in zip(stage(batch, layout=layout), expected, strict=True):
                 assert_same(result, in_layout(frames, layout), like=batch)
 
 
 def test_suppress_and_hysteresis(batches):
-    *_, labels, edges = frame_by_frame(STAGES["canny_stages"])
+    *_, labels, edges = stacked_results(STAGES["canny_stages"])
     for layout, batch in batches.items():
         gray = layout.removesuffix("C")
         found = tc.suppress(*tc.gradients(batch, layout=layout), LOW, HIGH, layout=gray)
@@ -71,8 +87,8 @@ def test_pack_chw(batches):
 
 
 def test_auto_thresholds_feed_canny(batches):
-    expected = frame_by_frame(lambda frame: tc.auto_thresholds(frame, "otsu"))
-    (edges,) = frame_by_frame(lambda frame: [tc.canny(frame, *tc.auto_thresholds(frame, "otsu"))])
+    expected = stacked_results(lambda frame: tc.auto_thresholds(frame, "otsu"))
+    (edges,) = stacked_results(lambda frame: [tc.canny(frame, *tc.auto_thresholds(frame, "otsu"))])
     for layout, batch in batches.items():
         thresholds = tc.auto_thresholds(batch, "otsu", layout=layout)
         for result, numbers in zip(thresholds, expected, strict=True):
@@ -91,7 +107,7 @@ def test_edge_points(batches):
 
 @pytest.mark.parametrize("stage", STAGES.values(), ids=STAGES)
 def test_odd_strides_floats_and_empty_batches(stage):
-    expected = frame_by_frame(stage)
+    expected = stacked_results(stage)
     flipped = np.flip(np.flip(FRAMES).copy())
     for result, frames in zip(stage(flipped, layout="BTHWC"), expected, strict=True):
         assert_same(result, frames)

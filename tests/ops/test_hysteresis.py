@@ -4,10 +4,10 @@ import cv2
 import models
 import numpy as np
 import pytest
+from array_kinds import assert_same
 from drawings import GRAPHS, snake
 from hypothesis import given
 from hypothesis import strategies as st
-from stage_checks import assert_same
 
 import taichi_canny as tc
 from taichi_canny.image import IMAGE

@@ -5,14 +5,11 @@ import models
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from stage_checks import noise
 
 import taichi_canny as tc
 
 LOW, HIGH = 200, 750  # noise then has long weak paths
-
-
-def noise(rng, *shape):
-    return rng.integers(0, 256, shape, np.uint8)
 
 
 def fading_edge():

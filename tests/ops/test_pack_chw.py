@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 import pytest
-from stage_checks import assert_same, noise, rearranged, views_of
+from array_kinds import assert_same
+from stage_checks import noise, rearranged, views_of
 
 import taichi_canny as tc
 
@@ -32,7 +33,7 @@ def numpy_pack(image, scale=1, mean=0, std=1, dtype="float32"):
 
 def assert_same_bits(actual, expected, case=""):
     assert actual.dtype == expected.dtype
-    assert_same(actual.view(f"u{actual.itemsize}"), expected.view(f"u{actual.itemsize}"), case)
+    assert_same(actual.view(f"u{actual.itemsize}"), expected.view(f"u{actual.itemsize}"), case=case)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

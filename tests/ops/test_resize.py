@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 import pytest
-from stage_checks import assert_same, frame_by_frame, noise, rearranged, views_of
+from array_kinds import assert_same
+from stage_checks import frame_by_frame, noise, rearranged, views_of
 
 import taichi_canny as tc
 from taichi_canny.planning.builder import Builder
@@ -47,7 +48,7 @@ def opencv_resize(image, size, method):
 def test_resize_equals_opencv_in_each_regime(rng, method, channels):
     for name, ((width, height), size) in CHANGES.items():
         image = noise(rng, height, width, channels)
-        assert_same(tc.resize(image, size, method), opencv_resize(image, size, method), name)
+        assert_same(tc.resize(image, size, method), opencv_resize(image, size, method), case=name)
 
 
 @every_method
@@ -56,7 +57,7 @@ def test_resize_equals_opencv_between_random_sizes(rng, method):
         height, width, *size = rng.integers(1, 120, 4).tolist()
         image = noise(rng, height, width, turn % 4 + 1)
         image = image if turn % 3 else (image & 1) * np.uint8(255)  # black and white makes Lanczos overshoot
-        assert_same(tc.resize(image, size, method), opencv_resize(image, size, method), (image.shape, size))
+        assert_same(tc.resize(image, size, method), opencv_resize(image, size, method), case=(image.shape, size))
 
 
 @every_method
@@ -83,7 +84,7 @@ def test_an_empty_batch_gives_an_empty_result():
 def test_a_view_is_a_whole_image(rng, method):
     image = noise(rng, 21, 27, 3)
     for name, view in views_of(image).items():
-        assert_same(tc.resize(view, (12, 10), method), opencv_resize(view.copy(), (12, 10), method), name)
+        assert_same(tc.resize(view, (12, 10), method), opencv_resize(view.copy(), (12, 10), method), case=name)
     region = tc.resize(tc.upload(image, metadata={"camera": 2})[1:-2, 1:-2], (40, 30), method)
     assert_same(region.numpy(), opencv_resize(image[1:-2, 1:-2].copy(), (40, 30), method))
     assert region.metadata == {"camera": 2}
@@ -136,7 +137,7 @@ LONG_BLOCKS = [((2 * 16411, 6), (2, 2)), ((6, 2 * 16411), (2, 2)), ((100_003, 1)
 def check_areas(image, size, passes, layout=None):
     with tc.profile() as receipt:
         result = tc.resize(image.transpose(2, 0, 1).copy() if layout else image, size, "area", layout=layout)
-    assert_same(result.transpose(1, 2, 0) if layout else result, opencv_resize(image, size, "area"), image.shape)
+    assert_same(result.transpose(1, 2, 0) if layout else result, opencv_resize(image, size, "area"), case=image.shape)
     assert [stage.name for stage in receipt.stages if not stage.name.endswith(".copy")] == passes
 
 

@@ -17,7 +17,8 @@ LAYERS = [
     {"ops"},
     {"control", "opencv"},
     {"__init__"},
-    {"ray_data", "bench"},
+    {"ray_data", "worker_signals"},
+    {"bench"},
     {"cli"},
     {"__main__"},
 ]

@@ -1,11 +1,12 @@
 """OpenCV: on the CPU, on OpenCL, and in the loop that takes a batch of tensors to it and back."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from taichi_canny.bench.cases import Call, Case
+from taichi_canny.bench.cases import Case
 from taichi_canny.bench.contenders.base import Contender, Runner, frame_by_frame, no_wait, read_each
 from taichi_canny.bench.contenders.tensors import from_tensor, tensor_wait, to_tensor
 from taichi_canny.bench.opencv_stages import cv2
@@ -15,10 +16,6 @@ from taichi_canny.bench.workload import Workload
 _OPENCL_STAGES = ("canny", "canny_stages", "gradients", "to_gray", "gaussian_blur", "dilate", "erode", "resize")
 
 
-def _new_call(case: Case) -> Call:
-    return STAGES[case.stage].opencv(case)
-
-
 def _load() -> str:
     return f"{cv2.__version__}, {cv2.getNumThreads()} threads"
 
@@ -26,14 +23,15 @@ def _load() -> str:
 def _prepare(workload: Workload, backend: str) -> Runner:
     if workload.case.stage == "hints":
         return _prepare_tensor_loop(workload, backend)
-    return frame_by_frame(workload, np.copy, lambda: _new_call(workload.case), no_wait, np.asarray)
+    new_call = partial(STAGES[workload.case.stage].opencv, workload.case)
+    return frame_by_frame(workload, np.copy, new_call, no_wait, np.asarray)
 
 
 def _prepare_tensor_loop(workload: Workload, backend: str) -> Runner:
     """`.cpu()`, `cv2.Canny` and back for each frame, with the conversions left on the tensor's device."""
     import torch
 
-    canny = _new_call(replace(workload.case, dtype="uint8"))
+    canny = STAGES["canny"].opencv(replace(workload.case, dtype="uint8"))
 
     def loop(frames: Any) -> Any:
         levels = (frames.float() * 255).round().byte().permute(0, 2, 3, 1).contiguous()
@@ -57,7 +55,8 @@ def _load_opencl() -> str:
 
 
 def _prepare_opencl(workload: Workload, backend: str) -> Runner:
-    return frame_by_frame(workload, cv2.UMat, lambda: _new_call(workload.case), cv2.ocl.finish, cv2.UMat.get)
+    new_call = partial(STAGES[workload.case.stage].opencv, workload.case)
+    return frame_by_frame(workload, cv2.UMat, new_call, cv2.ocl.finish, cv2.UMat.get)
 
 
 def _always(case: Case, backend: str) -> bool:
