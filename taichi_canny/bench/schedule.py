@@ -9,6 +9,7 @@ from taichi_canny.bench import machine
 from taichi_canny.bench.measuring import RaceSpec, measure, rehearse
 from taichi_canny.bench.report import OUR_NAME, Entry, Report, Result, Run
 from taichi_canny.bench.workers import Answer, Worker, WorkerError
+from taichi_canny.runtime.host import usable_cores
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,7 @@ class WorkerGroup:
         try:
             return self._gauge.call(machine.run_with_bandwidth)
         except WorkerError as error:
-            run = self.run_of()
-            run.missing["the memory floor"] = str(error)
-            return run
+            return replace(self.run_of(), missing={"the memory floor": str(error)})
         finally:
             self._gauge.close()
 
@@ -84,9 +83,7 @@ class WorkerGroup:
                 self._fatal_peers[culprit, kernels] = str(error)
 
     def run_of(self, *results: Result) -> Run:
-        return Run(
-            self.schedule.backend, self.device, self.schedule.cores or machine.usable_cores(), results=list(results)
-        )
+        return Run(self.schedule.backend, self.device, self.schedule.cores or usable_cores(), results=list(results))
 
 
 @contextmanager

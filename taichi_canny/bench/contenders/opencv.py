@@ -1,6 +1,7 @@
 """OpenCV: on the CPU, on OpenCL, and in the loop that takes a batch of tensors to it and back."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,32 +9,29 @@ import numpy as np
 from taichi_canny.bench.cases import Case
 from taichi_canny.bench.contenders.base import Contender, Runner, frame_by_frame, no_wait, read_each
 from taichi_canny.bench.contenders.tensors import from_tensor, tensor_wait, to_tensor
+from taichi_canny.bench.opencv_stages import cv2
+from taichi_canny.bench.stages import STAGES
 from taichi_canny.bench.workload import Workload
 
 _OPENCL_STAGES = ("canny", "canny_stages", "gradients", "to_gray", "gaussian_blur", "dilate", "erode", "resize")
 
 
 def _load() -> str:
-    import cv2
-
     return f"{cv2.__version__}, {cv2.getNumThreads()} threads"
 
 
 def _prepare(workload: Workload, backend: str) -> Runner:
-    from taichi_canny.bench.contenders.opencv_stages import operation
-
     if workload.case.stage == "hints":
         return _prepare_tensor_loop(workload, backend)
-    return frame_by_frame(workload, np.copy, lambda: operation(workload.case), no_wait, np.asarray)
+    new_call = partial(STAGES[workload.case.stage].opencv, workload.case)
+    return frame_by_frame(workload, np.copy, new_call, no_wait, np.asarray)
 
 
 def _prepare_tensor_loop(workload: Workload, backend: str) -> Runner:
     """`.cpu()`, `cv2.Canny` and back for each frame, with the conversions left on the tensor's device."""
     import torch
 
-    from taichi_canny.bench.contenders.opencv_stages import operation
-
-    canny = operation(replace(workload.case, stage="canny", dtype="uint8"))
+    canny = STAGES["canny"].opencv(replace(workload.case, dtype="uint8"))
 
     def loop(frames: Any) -> Any:
         levels = (frames.float() * 255).round().byte().permute(0, 2, 3, 1).contiguous()
@@ -51,19 +49,14 @@ def _opencl_enters(case: Case, backend: str) -> bool:
 
 
 def _load_opencl() -> str:
-    import cv2
-
     if not cv2.ocl.useOpenCL():
         raise OSError("OpenCV finds no OpenCL device")
     return f"{cv2.__version__} on {cv2.ocl.Device.getDefault().name()}"
 
 
 def _prepare_opencl(workload: Workload, backend: str) -> Runner:
-    import cv2
-
-    from taichi_canny.bench.contenders.opencv_stages import operation
-
-    return frame_by_frame(workload, cv2.UMat, lambda: operation(workload.case), cv2.ocl.finish, cv2.UMat.get)
+    new_call = partial(STAGES[workload.case.stage].opencv, workload.case)
+    return frame_by_frame(workload, cv2.UMat, new_call, cv2.ocl.finish, cv2.UMat.get)
 
 
 def _always(case: Case, backend: str) -> bool:
