@@ -112,7 +112,9 @@ def canny_stages(
 
 
 @transformable
-def edges_from_gradients(dx: Any, dy: Any, low: Any, high: Any, l2: bool, out: Any, layout: str | None = None) -> Any:
+def edges_from_gradients(
+    dx: Any, dy: Any, low: Any, high: Any, l2: bool, out: Any = None, layout: str | None = None
+) -> Any:
     """`suppress` and `hysteresis` in one launch, for gradients that are not scaled."""
     arrays, numbers = edge_rules.split(low, high, None)
     return _from_gradients.run((dx, dy, *arrays), (layout, 3, l2), () if out is None else (out,), numbers)[0]

@@ -23,7 +23,7 @@ def _schema_type(name: str, parameter: Any) -> str:
     annotation = getattr(parameter.annotation, "__name__", None) if "[" not in str(parameter.annotation) else None
     text, optional = annotation or str(parameter.annotation), "?" * (parameter.default is None)
     if name in THRESHOLDS or name == "dtype":
-        return "str" if name == "dtype" else "float"
+        return "str" if name == "dtype" else "Scalar"
     if "[" in text:
         return ("float[]" if "float" in text else "SymInt[]") + optional
     return text.removesuffix(" | None").replace("Any", "Tensor") + optional
@@ -119,7 +119,11 @@ def _fake(name: str, *operands: Any) -> Any:
             return derivation.symbol(value, value.node.hint or 1)  # there is no hint for a data-dependent size
         return tuple(map(stand_in, value)) if isinstance(value, tuple) else value
 
-    planned = PUBLIC[name].results_of({key: stand_in(value) for key, value in _named(name, operands).items()})
+    named = {key: stand_in(value) for key, value in _named(name, operands).items()}
+    named |= {
+        key: 0 for key in THRESHOLDS if key in named and type(named[key]) is not Placeholder
+    }  # no shape needs them
+    planned = PUBLIC[name].results_of(named)
     count = torch.library.get_ctx().new_dynamic_size() if planned[0].has_unknown_length else None
     shapes = [[count if size is None else derivation.follow(size) for size in result.shape] for result in planned]
     results = [

@@ -5,7 +5,7 @@ import os
 from xml.etree import ElementTree
 
 import pytest
-from command_line import call, run, save, scene
+from command_line import blobs, call, run, save
 
 from taichi_canny.bench.report import OUR_NAME, Entry, Report, Result, Run, Spread
 
@@ -31,7 +31,7 @@ def test_it_works_with_no_optional_package(tmp_path):
 def test_a_users_picture_is_raced_and_its_name_stays_text(tmp_path, monkeypatch, capsys):
     name = "[bold]$x^$ :smile: &画像.png"
     monkeypatch.chdir(tmp_path)
-    save(tmp_path / name, scene())
+    save(tmp_path / name, blobs())
     assert call("bench", name, "--backend", "cpu", "-o", "mine.json") == 0
 
     case = f"canny-numpy-62x45-file:{name}-rgb"

@@ -8,12 +8,12 @@ import tracemalloc
 import numpy as np
 import pytest
 import tifffile
-from command_line import assert_holds, call, canny, clip, on_first_canny, save, scene, tree
+from command_line import assert_holds, blobs, call, canny, clip, on_first_canny, save, tree
 from PIL import Image
 
 from taichi_canny.cli.convert import snapshot
 
-PAGES = [scene(seed, 96, 128) for seed in range(60)]  # several batches
+PAGES = [blobs(seed, 96, 128) for seed in range(60)]  # several batches
 
 
 @pytest.fixture
@@ -68,13 +68,13 @@ def test_a_mask_that_is_edited_and_restored_keeps_no_wrong_output(tmp_path, monk
 
     white = np.full((45, 62), 255, np.uint8)
     mask = save(tmp_path / "mask.png", white)
-    arguments = save(tmp_path / "in/a.png", scene()).parent, "-o", tmp_path / "out", "--mask", mask
+    arguments = save(tmp_path / "in/a.png", blobs()).parent, "-o", tmp_path / "out", "--mask", mask
     monkeypatch.setattr(os, "scandir", edit_then_list)
     assert call(*arguments) == 0
     assert_holds(tmp_path / "out/a.png", white * 0)
     save(mask, white)
     assert call(*arguments) == 0
-    assert_holds(tmp_path / "out/a.png", canny(scene()))
+    assert_holds(tmp_path / "out/a.png", canny(blobs()))
 
 
 @pytest.mark.parametrize("mode, compression", [("RGB", "tiff_lzw"), ("1", "group4")])

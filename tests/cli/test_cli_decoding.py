@@ -5,17 +5,17 @@ import io
 import cv2
 import numpy as np
 import pytest
-from command_line import COLUMN_7, NOTHING, assert_holds, call, scene, step
+from command_line import COLUMN_7, NOTHING, assert_holds, blobs, call, step
 from numpy.testing import assert_array_equal
 from picture_files import chunk, orientation, read, tiff, with_chunks
 from PIL import Image
 
 from taichi_canny.cli.errors import FileError
 
-RGB = scene()
+RGB = blobs()
 GRAY = RGB[..., 0]
-TWELVE_BITS = RGB.astype(np.uint16) * 16 + scene(1) % 16
-SMALL = np.stack([scene(seed, 8, 9) for seed in range(3)])
+TWELVE_BITS = RGB.astype(np.uint16) * 16 + blobs(1) % 16
+SMALL = np.stack([blobs(seed, 8, 9) for seed in range(3)])
 PLANES = {"photometric": "rgb", "planarconfig": "separate"}
 # tifffile reads an uncompressed TIFF in one piece, and any other strip by strip.
 both_decoders = pytest.mark.parametrize("compression", [None, "zlib"])

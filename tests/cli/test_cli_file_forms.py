@@ -8,17 +8,17 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from command_line import COLUMN_7, NOTHING, assert_holds, canny, decode, run, save, scene, step, tree
+from command_line import COLUMN_7, NOTHING, assert_holds, blobs, canny, decode, run, save, step, tree
 from picture_files import bmp, chunk, encode, netpbm, orientation, over_white, psd, raw_png, tiff, with_chunks
 from PIL import Image
 
-RGB = scene()
+RGB = blobs()
 GRAY = RGB[..., 0].copy()
-ALPHA = scene(1)[..., 0].copy()
+ALPHA = blobs(1)[..., 0].copy()
 PALETTED = Image.fromarray(RGB).quantize(16)
 INDICES = np.asarray(PALETTED)
 COLOURS = np.array(PALETTED.getpalette(), np.uint8).reshape(-1, 3)[INDICES]
-PAGES = [scene(seed)[..., 0].copy() for seed in (2, 3, 4)]
+PAGES = [blobs(seed)[..., 0].copy() for seed in (2, 3, 4)]
 UPRIGHT = {
     1: lambda a: a,
     2: lambda a: a[:, ::-1],
@@ -201,7 +201,7 @@ def test_nothing_else_is_written_or_said(converted):
 
 def test_bad_files_are_named_with_their_cause_and_the_rest_are_finished(tmp_path):
     folder = tmp_path / "in"
-    jpeg = save(folder / "good.jpg", scene(0, 200, 200)).read_bytes()
+    jpeg = save(folder / "good.jpg", blobs(0, 200, 200)).read_bytes()
     png = save(folder / "zz-good.png", RGB).read_bytes()
     stack = save(tmp_path / "pages.tif", RGB, save_all=True, append_images=[Image.fromarray(RGB)] * 2).read_bytes()
     bad = {

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import pytest
 import tifffile
-from command_line import assert_holds, call, canny, clip, decode, fill, save, scene, tree
+from command_line import assert_holds, blobs, call, canny, clip, decode, fill, save, tree
 
 from taichi_canny.cli.convert import discovery
 
@@ -38,7 +38,7 @@ def test_inputs_that_share_a_stem_keep_their_suffix(tmp_path):
     assert call(fill(tmp_path / "in", *outputs), "-o", tmp_path / "out") == 0
     assert set(tree(tmp_path / "out")) == set(outputs.values())
     for seed, name in enumerate(outputs.values()):
-        assert_holds(tmp_path / "out" / name, canny(scene(seed)))
+        assert_holds(tmp_path / "out" / name, canny(blobs(seed)))
 
 
 def test_several_inputs_are_mirrored_from_the_folder_that_holds_them_all(tmp_path):
@@ -104,7 +104,7 @@ def test_an_output_folder_that_holds_inputs_is_refused(tmp_path, monkeypatch, ca
 
 
 def test_an_output_folder_among_the_inputs_may_hold_results_the_mask_and_other_files(tmp_path):
-    clip(fill(tmp_path, "a.jpg") / "b.mkv", [scene()])
+    clip(fill(tmp_path, "a.jpg") / "b.mkv", [blobs()])
     output = tmp_path / "edges"
     mask = save(output / "mask.png", np.full((45, 62), 255, np.uint8))
     for _ in range(2):
@@ -119,23 +119,23 @@ def test_someone_elses_file_is_replaced_only_on_request(tmp_path, capsys):
     assert "--overwrite" in capsys.readouterr().err
     assert tree(tmp_path) == before
     assert call(tmp_path / "a.jpg", "-o", tmp_path / "out", "--overwrite") == 0
-    assert_holds(tmp_path / "out/a.png", canny(scene(0)))
+    assert_holds(tmp_path / "out/a.png", canny(blobs(0)))
 
 
 def test_a_rerun_does_only_what_is_missing_cut_short_or_changed(tmp_path):
     source, output = tmp_path / "in", tmp_path / "out"
     for seed, name in enumerate("abcde"):
-        save(source / f"{name}.bmp", scene(seed))
+        save(source / f"{name}.bmp", blobs(seed))
     assert len(redone(output, source)) == 5
 
     (output / "a.png").unlink()
     os.truncate(output / "b.png", (output / "b.png").stat().st_size - 20)
     # The same size and time as before: only the content tells.
     before = (source / "c.bmp").stat()
-    os.utime(save(source / "c.bmp", scene(9)), ns=(before.st_atime_ns, before.st_mtime_ns))
+    os.utime(save(source / "c.bmp", blobs(9)), ns=(before.st_atime_ns, before.st_mtime_ns))
     os.utime(source / "d.bmp", (0, 0))
     assert redone(output, source) == {"a.png", "b.png", "c.png"}
-    assert_holds(output / "c.png", canny(scene(9)))
+    assert_holds(output / "c.png", canny(blobs(9)))
 
     assert redone(output, shutil.move(source, tmp_path / "moved")) == set()
 
@@ -153,12 +153,12 @@ def test_an_edited_mask_redoes_an_output(tmp_path):
     for inside in (0, 255):
         mask = save(tmp_path / "mask.png", np.full((45, 62), inside, np.uint8))
         assert redone(tmp_path / "out", source, "--mask", mask) == {"a.png"}
-    assert_holds(tmp_path / "out/a.png", canny(scene(0)))
+    assert_holds(tmp_path / "out/a.png", canny(blobs(0)))
 
 
 def test_pages_that_an_input_has_lost_are_removed(tmp_path):
     for count in (3, 2, 1, 2):
-        tifffile.imwrite(tmp_path / "scan.tif", np.stack([scene()] * count), photometric="rgb")
+        tifffile.imwrite(tmp_path / "scan.tif", np.stack([blobs()] * count), photometric="rgb")
         assert call(tmp_path / "scan.tif", "-o", tmp_path / "out") == 0
         numbered = {f"scan.pages/{page + 1:06}.png" for page in range(count)}
         assert set(tree(tmp_path / "out")) == (numbered if count > 1 else {"scan.png"})
@@ -211,7 +211,7 @@ def test_600_nested_folders(tmp_path):
         pytest.skip("paths cannot be that long")
     fill(tmp_path / "in", nest + "a.jpg")
     assert call(tmp_path / "in", "-o", tmp_path / "out") == 0
-    assert_holds(tmp_path / "out" / nest / "a.png", canny(scene(0)))
+    assert_holds(tmp_path / "out" / nest / "a.png", canny(blobs(0)))
 
 
 @pytest.mark.parametrize("links", ["to-all-others", "twice-to-the-next"])
@@ -237,22 +237,22 @@ def test_a_plain_folder_is_mirrored_under_each_link_to_it(tmp_path):
 
 @pytest.mark.parametrize("name", ["IMG_1.HEIC", "IMG_1.jxl", "IMG_1.dng", "IMG_1.mp4", "IMG_1.MOV"])
 def test_a_picture_is_known_by_its_content(tmp_path, name):
-    source = save(tmp_path / "in" / name, scene(), format="JPEG")
+    source = save(tmp_path / "in" / name, blobs(), format="JPEG")
     assert call(source, "-o", tmp_path / "named.png") == call(source.parent, "-o", tmp_path / "out") == 0
     for output in ("named.png", "out/IMG_1.png"):
         assert_holds(tmp_path / output, canny(decode(source)))
 
 
 def test_files_that_only_begin_like_pictures_are_not_taken_for_them(tmp_path, capsys):
-    save(tmp_path / "in/raw.nef", scene(), format="TIFF")
-    clip(tmp_path / "in/camera.avi", [scene(seed, 48, 64) for seed in range(9)], "mjpeg", "yuvj420p", "mjpeg")
+    save(tmp_path / "in/raw.nef", blobs(), format="TIFF")
+    clip(tmp_path / "in/camera.avi", [blobs(seed, 48, 64) for seed in range(9)], "mjpeg", "yuvj420p", "mjpeg")
     assert call(tmp_path / "in", "-o", tmp_path / "out", "--frames") == 1
     assert "raw.nef: .nef pictures are not supported" in capsys.readouterr().err
     assert set(tree(tmp_path / "out")) == {f"camera.frames/{number:06}.png" for number in range(1, 10)}
 
 
 def test_a_video_under_a_pictures_suffix_is_named_as_one(tmp_path, capsys):
-    assert call(clip(tmp_path / "a.gif", [scene()], container="matroska"), "-o", tmp_path / "out") == 1
+    assert call(clip(tmp_path / "a.gif", [blobs()], container="matroska"), "-o", tmp_path / "out") == 1
     assert "a.gif: is a video" in capsys.readouterr().err
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from command_line import call, clip, on_first_canny, photos, save, scene, start, tree, wait_until
+from command_line import blobs, call, clip, on_first_canny, photos, save, start, tree, wait_until
 from numpy.testing import assert_array_equal
 
 from taichi_canny.cli.convert.shared_memory_pipe import SharedMemoryPipe
@@ -59,7 +59,7 @@ def test_a_killed_run_is_finished_by_a_rerun(unbroken, tmp_path, kill, seed):
 
 
 def test_a_rerun_clears_the_partial_files_of_a_kill_but_not_those_of_a_live_writer(tmp_path):
-    source, output = save(tmp_path / "a.jpg", scene()), tmp_path / "out"
+    source, output = save(tmp_path / "a.jpg", blobs()), tmp_path / "out"
     assert call(source, "-o", output) == 0
     for name in ("a.png", "a.pages/000007.png"):
         with outputs.atomically(output / name) as file:
@@ -74,7 +74,7 @@ def test_a_rerun_clears_the_partial_files_of_a_kill_but_not_those_of_a_live_writ
 
 
 def test_a_run_that_is_overtaken_by_another_still_ends_well(tmp_path, monkeypatch):
-    source = clip(tmp_path / "a.mkv", [scene(seed) for seed in range(40)])
+    source = clip(tmp_path / "a.mkv", [blobs(seed) for seed in range(40)])
     assert call(source, "-o", tmp_path / "alone", "--points", tmp_path / "alone") == 0
     arguments, statuses = (source, "-o", tmp_path / "out", "--points", tmp_path / "out"), []
     on_first_canny(monkeypatch, lambda: statuses.append(call(*arguments)))
@@ -87,7 +87,7 @@ def test_a_run_that_is_overtaken_by_another_still_ends_well(tmp_path, monkeypatc
 def test_three_runs_at_once_killed_at_random_end_in_the_tree_of_one(tmp_path, seed, length, options):
     source, output, chance = photos(tmp_path / "in", 150), tmp_path / "out", random.Random(seed)
     for index in range(3):  # each in the middle of a folder, and long enough for the runs to meet in it
-        clip(source / f"set{index}" / "075-clip.mkv", [scene(index + frame) for frame in range(length)])
+        clip(source / f"set{index}" / "075-clip.mkv", [blobs(index + frame) for frame in range(length)])
     assert call(source, "-o", tmp_path / "alone", *options) == 0
     expected = tree(tmp_path / "alone")
 
@@ -195,7 +195,7 @@ def test_a_worker_that_dies_costs_one_file(unbroken, tmp_path):
 
 
 def test_a_full_disk_keeps_the_old_output_and_leaves_no_partial_one(tmp_path, monkeypatch, capsys):
-    source = save(tmp_path / "a.jpg", scene())
+    source = save(tmp_path / "a.jpg", blobs())
     assert call(source, "-o", tmp_path / "out") == 0
     before = tree(tmp_path)
     if not os.path.exists("/dev/full"):

@@ -4,12 +4,12 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from command_line import COLUMN_7, NOTHING, assert_holds, call, canny, run, save, scene, step, tree
+from command_line import COLUMN_7, NOTHING, assert_holds, blobs, call, canny, run, save, step, tree
 from numpy.testing import assert_allclose, assert_array_equal
 
 import taichi_canny as tc
 
-RGB = scene()
+RGB = blobs()
 
 
 @pytest.fixture

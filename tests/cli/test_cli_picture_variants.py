@@ -12,7 +12,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from command_line import scene, step
+from command_line import blobs, step
 from numpy.testing import assert_array_equal
 from picture_files import bmp, chunk, encode, netpbm, orientation, over_white, psd, raw_png, read, tiff, with_chunks
 from PIL import Image, TiffImagePlugin
@@ -21,13 +21,13 @@ from taichi_canny.cli.errors import FileError, RunError
 from taichi_canny.cli.files.mask import read_mask
 from taichi_canny.cli.files.pictures import PictureFile, has_picture_signature
 
-RGB = scene(0, 45, 61)  # an odd width, so that rows are padded
-GRAY, ALPHA, SELECTION = (scene(seed, 45, 61)[..., 0].copy() for seed in (1, 2, 3))
+RGB = blobs(0, 45, 61)  # an odd width, so that rows are padded
+GRAY, ALPHA, SELECTION = (blobs(seed, 45, 61)[..., 0].copy() for seed in (1, 2, 3))
 OPAQUE = np.full_like(GRAY, 255)
 PLANES = list(RGB.transpose(2, 0, 1))
-DEEP = RGB.astype(np.uint16) << 8 | scene(4, 45, 61)
+DEEP = RGB.astype(np.uint16) << 8 | blobs(4, 45, 61)
 DEEP[:4, :4] = 65535
-PALETTE = scene(5, 16, 16).reshape(256, 3)
+PALETTE = blobs(5, 16, 16).reshape(256, 3)
 
 
 def cases(names, **rows):
@@ -297,7 +297,7 @@ def test_a_lost_tiff_tag_matters_only_if_it_describes_the_pixels(caplog):
 
 # Terminators
 
-SMALL = scene(0, 24, 33)
+SMALL = blobs(0, 24, 33)
 JPEGS = {
     "baseline": encode(SMALL, "JPEG"),
     "gray": encode(SMALL[..., 0], "JPEG"),

@@ -4,7 +4,7 @@ import contextlib
 
 import psutil
 import pytest
-from command_line import call, canny, photos, scene, start, tree, wait_until
+from command_line import blobs, call, canny, photos, start, tree, wait_until
 from numpy.testing import assert_array_equal
 
 from taichi_canny.ray_data import Canny
@@ -71,7 +71,7 @@ def test_a_run_that_loses_its_workers_gives_the_tree_of_a_local_run(cluster, tmp
 def test_the_callable_adds_edges_to_images_of_one_size_or_many(cluster):
     import ray
 
-    images = [scene(seed, width=62 if seed < 4 else 40 + seed) for seed in range(8)]
+    images = [blobs(seed, width=62 if seed < 4 else 40 + seed) for seed in range(8)]
     with ray.init(cluster.address, log_to_driver=False):
         dataset = ray.data.from_items([{"id": n, "image": image} for n, image in enumerate(images)])
         rows = dataset.map_batches(
@@ -83,7 +83,7 @@ def test_the_callable_adds_edges_to_images_of_one_size_or_many(cluster):
 
 
 def test_the_callable_takes_other_layouts_only_when_told():
-    batch = {"image": scene().transpose(2, 0, 1)[None]}
+    batch = {"image": blobs().transpose(2, 0, 1)[None]}
     with pytest.raises(ValueError, match="layout="):
         Canny(100, 200)(batch)
-    assert_array_equal(Canny(100, 200, layout="CHW")(batch)["edges"], canny(scene())[None, None], strict=True)
+    assert_array_equal(Canny(100, 200, layout="CHW")(batch)["edges"], canny(blobs())[None, None], strict=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from command_line import COLUMN_7, assert_holds, call, clip, fill, on_first_canny, run, save, scene, tree
+from command_line import COLUMN_7, assert_holds, blobs, call, clip, fill, on_first_canny, run, save, tree
 
 FIRST_RELEASE = Path(__file__).with_name("first_release")
 # Each way of writing a file, and that file.
@@ -74,7 +74,7 @@ def test_a_broken_link_is_someone_elses_but_an_empty_file_is_nobodys(here):
 
 
 def test_a_file_that_appears_during_the_run_is_left_alone(tmp_path, monkeypatch):
-    source, target = clip(tmp_path / "a.mkv", [scene()]), tmp_path / "b.mkv"
+    source, target = clip(tmp_path / "a.mkv", [blobs()]), tmp_path / "b.mkv"
     on_first_canny(monkeypatch, lambda: target.write_text("mine"))
     assert call(source, "-o", target) == 1
     assert tree(tmp_path) == {"a.mkv": source.read_bytes(), "b.mkv": b"mine"}
@@ -91,8 +91,8 @@ def test_no_report_replaces_an_input(tmp_path, monkeypatch, capsys, arguments):
 
 def test_replaced_and_removed_outputs_are_counted(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(fill(tmp_path, "s1/1.jpg", "s1/2.jpg", "s2/1.jpg", "s2/3.jpg"))
-    tifffile.imwrite("s1/scan.tif", np.stack([scene()] * 3), photometric="rgb")
-    save(Path("s2/scan.tif"), scene())
+    tifffile.imwrite("s1/scan.tif", np.stack([blobs()] * 3), photometric="rgb")
+    save(Path("s2/scan.tif"), blobs())
     for source, counts in (("s1", (0, 0)), ("s2", (1, 3)), ("s2", (0, 0))):
         assert call(source, "-o", "both", "--report", "report.json") == 0
         said, report = capsys.readouterr().err, json.loads(Path("report.json").read_text())

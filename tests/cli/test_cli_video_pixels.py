@@ -8,11 +8,11 @@ import av
 import cv2
 import numpy as np
 import pytest
-from command_line import COLUMN_7, NOTHING, assert_holds, call, canny, decode, save, scene, step
+from command_line import COLUMN_7, NOTHING, assert_holds, blobs, call, canny, decode, save, step
 from films import FRAMES, film, seen_by_opencv, watch
 from numpy.testing import assert_allclose, assert_array_equal
 
-SQUARE = scene(0, 48, 48)
+SQUARE = blobs(0, 48, 48)
 HALVES = np.tile(np.repeat(np.array([0, 255], np.uint8), 24), (48, 1))
 
 # FFmpeg's numbers for colour tags.
@@ -172,7 +172,7 @@ def rounds_hdr_as_opencv_does():
     ],
 )
 def test_hdr_and_wide_gamuts_give_the_frames_of_opencv(tmp_path, name, codec, pixel_format, tags):
-    source = film(tmp_path / name, [scene(seed, 64, 96) for seed in range(3)], codec, pixel_format, tags=tags)
+    source = film(tmp_path / name, [blobs(seed, 64, 96) for seed in range(3)], codec, pixel_format, tags=tags)
     seen, edges = convert(source)
     assert_allclose(seen, seen_by_opencv(source).astype(int), atol=0 if rounds_hdr_as_opencv_does() else 1)
     assert_array_equal(edges, [canny(frame) for frame in seen])

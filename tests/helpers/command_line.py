@@ -56,7 +56,7 @@ def wait_until(condition, process):
         time.sleep(0.002)
 
 
-def scene(seed=0, height=45, width=62):
+def blobs(seed=0, height=45, width=62):
     """RGB blobs, with strong and weak edges and no symmetry."""
     coarse = np.random.default_rng(seed).integers(0, 256, (height // 6 + 2, width // 6 + 2, 3), dtype=np.uint8)
     return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
@@ -98,7 +98,7 @@ def clip(path, frames, codec="ffv1", pixel_format="bgr0", container=None):
 def fill(folder, *names):
     """A different picture under each name, all stored without loss."""
     for seed, name in enumerate(names):
-        save(folder / name, scene(seed), format="PNG")
+        save(folder / name, blobs(seed), format="PNG")
     return folder
 
 
@@ -124,5 +124,5 @@ def tree(folder):
 
 def photos(folder, count, height=45, width=62):
     for index in range(count):
-        save(folder / f"set{index % 3}" / f"{index:03}.jpg", scene(index, height, width))
+        save(folder / f"set{index % 3}" / f"{index:03}.jpg", blobs(index, height, width))
     return folder

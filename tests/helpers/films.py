@@ -5,10 +5,10 @@ from fractions import Fraction
 import av
 import cv2
 import numpy as np
-from command_line import scene
+from command_line import blobs
 
 NTSC = Fraction(30000, 1001)
-FRAMES = [scene(seed) for seed in range(37)]  # two batches and part of a third; 45 rows, which 4:2:0 cannot hold
+FRAMES = [blobs(seed) for seed in range(37)]  # two batches and part of a third; 45 rows, which 4:2:0 cannot hold
 
 _ENCODER_OPTIONS = {
     "libvpx": {"auto-alt-ref": "0"},  # or it refuses alpha

@@ -1,7 +1,6 @@
 """What the tests of the filters, `resize` and `pack_chw` have in common."""
 
 import numpy as np
-from array_kinds import assert_same  # noqa: F401  (tests/project/test_install.py takes it from here)
 
 
 def noise(rng, *shape):

@@ -11,8 +11,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from array_kinds import assert_same
 from PIL import Image
-from stage_checks import assert_same
 
 pytestmark = pytest.mark.backend("cpu")
 

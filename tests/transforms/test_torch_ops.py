@@ -95,7 +95,15 @@ def test_reduce_overhead_replays_on_new_pixels(tensor):
         picture = scene(24, 36, 3, seed=seed)
         assert_same(compiled(tensor(picture)), opencv_edges(picture)[None] + np.float32(1))
         tc.empty_cache()
-    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+    assert bool(torch._dynamo.utils.counters["inductor"].pop("cudagraph_skips", 0)) != tensor(picture).is_cuda
+
+
+def test_whole_thresholds_may_change_without_compiling_again(tensor):
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(tc.canny, fullgraph=True, dynamic=True, backend=counter)
+    for low in range(50, 250, 20):
+        assert_same(compiled(tensor(OTHER), low, HIGH), opencv_edges(OTHER, low=low))
+    assert counter.frame_count == 1
 
 
 def test_twelve_sizes_compile_once(tensor, rng):
