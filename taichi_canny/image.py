@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from taichi_canny.interop import dlpack
-from taichi_canny.interop.kind import STALE, Kind, Operand, Spec
+from taichi_canny.interop.kind import STALE, Allocate, Kind, Operand, Spec, quick_operand
 from taichi_canny.runtime import session
 from taichi_canny.runtime.compiler import containers
 from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Stream
@@ -158,18 +158,24 @@ class _ImageKind(Kind):
         spec, base, gpu = array._spec, array._lease.buffer.handle, array._device.cuda_ordinal
         if spec.offset > 3 and isinstance(base, int):  # so that regions of one size share a plan
             return Operand(spec._replace(offset=spec.offset & 3), base + (spec.offset & ~3), array, gpu)
-        return Operand(spec, base, array, gpu)
+        return quick_operand((spec, base, array, gpu, None))
 
     def check_writable(self, array: Any) -> None:
         """They all are."""
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
-        lease = Lease(stream.pool, device.buffer_size(spec.nbytes))
-        return Image(spec, lease, device, like.metadata.copy() if type(like) is Image else {}), lease.buffer.handle
+    def allocator(self, spec: Spec, device: Device) -> Allocate:
+        nbytes = device.buffer_size(spec.nbytes)
+
+        def allocate(like: Any, stream: Stream) -> tuple[Any, Any]:
+            lease = Lease(stream.pool, nbytes)
+            return Image(spec, lease, device, like.metadata.copy() if type(like) is Image else {}), lease.buffer.handle
+
+        return allocate
 
     def first_rows(self, result: Image, count: int) -> Image:
-        spec = result._spec._replace(shape=(count, *result.shape[1:]))
-        return Image(spec, result._lease, result._device, result.metadata)
+        kind, place, dtype, shape, strides = result._spec[:5]
+        result._spec = Spec(kind, place, dtype, (count, *shape[1:]), strides)  # nobody else has seen it yet
+        return result
 
 
 IMAGE = _ImageKind()

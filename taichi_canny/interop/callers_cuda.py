@@ -13,12 +13,12 @@ def current_gpu() -> int | None:
 
 def current_stream(gpu: int) -> int:
     """torch's or else CuPy's, if either is not the default stream."""
-    if getattr(sys.modules.get("torch.cuda"), "_initialized", False):
+    if "torch.cuda" in sys.modules and getattr(sys.modules["torch.cuda"], "_initialized", False):
         torch = sys.modules["torch"]
         # What torch's own compiler calls; `current_stream()` takes longer than our whole call should.
         if (stream := torch._C._cuda_getCurrentRawStream(gpu)) and torch.version.hip is None:
             return stream
-    get_stream = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
+    get_stream = "cupy.cuda" in sys.modules and getattr(sys.modules["cupy.cuda"], "get_current_stream", None)
     if get_stream and (stream := get_stream(gpu).ptr) and not sys.modules["cupy.cuda"].runtime.is_hip:
         return stream
     return DEFAULT_STREAM

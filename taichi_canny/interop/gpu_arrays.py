@@ -8,9 +8,10 @@ import numpy as np
 
 from taichi_canny.image import IMAGE
 from taichi_canny.interop import callers_cuda, dlpack
-from taichi_canny.interop.host import NUMPY, dtype_name, open_host
+from taichi_canny.interop.host import NUMPY, address_of, dtype_name, open_host
 from taichi_canny.interop.kind import (
     ITEM_BYTES,
+    Allocate,
     Kind,
     Operand,
     Place,
@@ -19,12 +20,9 @@ from taichi_canny.interop.kind import (
     contiguous_strides,
     note_detour,
 )
+from taichi_canny.interop.tracers import TracedByJax
 from taichi_canny.runtime import receipt
 from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Stream
-
-
-class TracedByJax(Exception):
-    """An argument has no data yet, so the call must be recorded instead."""
 
 
 class LentBuffer(NamedTuple):
@@ -76,16 +74,20 @@ class _CuPy(Kind):
         if operand.owner is not array:
             array[...] = self.deliver(operand.owner, array)
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
+    def allocator(self, spec: Spec, device: Device) -> Allocate:
         if spec.place is Place.HOST:
-            return NUMPY.new(spec, like, device, stream)
-        cupy = sys.modules["cupy"]
-        with like.device:
-            try:
-                result = cupy.empty(spec.shape, spec.dtype)
-            except MemoryError:
-                result = allocate_again(functools.partial(cupy.empty, spec.shape, spec.dtype), spec, device, stream)
-        return result, result.data.ptr
+            return NUMPY.allocator(spec, device)
+        empty = functools.partial(sys.modules["cupy"].empty, spec.shape, spec.dtype)
+
+        def allocate(like: Any, stream: Stream) -> tuple[Any, Any]:
+            with like.device:
+                try:
+                    result = empty()
+                except MemoryError:
+                    result = allocate_again(empty, spec, device, stream)
+            return result, result.data.ptr
+
+        return allocate
 
     def converts(self, result: Spec) -> bool:
         return result.place is Place.HOST
@@ -121,12 +123,11 @@ class _Jax(Kind):
             note_detour(array.device, device, array.nbytes)
         return open_host(np.asarray(array), self)
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
+    def allocator(self, spec: Spec, device: Device) -> Allocate:
         # JAX never lets others write to its memory, so it takes over ours.
         if spec.place is Place.DEVICE:
-            return IMAGE.new(spec._replace(kind=IMAGE), None, device, stream)
-        result = np.empty(spec.shape, spec.dtype)
-        return result, result.ctypes.data
+            return IMAGE.allocator(spec._replace(kind=IMAGE), device)
+        return lambda like, stream: (result := np.empty(spec.shape, spec.dtype), address_of(result))
 
     def converts(self, result: Spec) -> bool:
         return True

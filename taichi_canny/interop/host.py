@@ -1,12 +1,13 @@
 """NumPy arrays and PIL images."""
 
+import ctypes
 import functools
 import sys
 from typing import Any
 
 import numpy as np
 
-from taichi_canny.interop.kind import Kind, Operand, Place, Spec, known_dtype
+from taichi_canny.interop.kind import Allocate, Kind, Operand, Place, Spec, known_dtype
 from taichi_canny.runtime.device import Device, Stream
 
 
@@ -15,11 +16,16 @@ def dtype_name(dtype: np.dtype) -> str:  # `dtype.name` is slow
     return known_dtype(dtype.name)
 
 
+def address_of(array: np.ndarray) -> int:
+    """The first field of NumPy's C struct, which its ABI fixes. `array.ctypes.data` takes a microsecond."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 def open_host(array: np.ndarray, kind: Kind) -> Operand:
     dtype = dtype_name(array.dtype)
     if not array.dtype.isnative:
         array = array.astype(dtype)
-    address = array.ctypes.data
+    address = address_of(array)
     return Operand(Spec(kind, Place.HOST, dtype, array.shape, array.strides, address & 3), address & ~3, array)
 
 
@@ -40,10 +46,15 @@ class _NumPy(Kind):
         if operand.owner is not array:
             array[...] = operand.owner
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
+    def allocator(self, spec: Spec, device: Device) -> Allocate:
         # NumPy knows "bfloat16" once ml_dtypes is imported, as it must be for an input of that type.
-        result = device.new_host_array(spec.shape, np.dtype(spec.dtype), stream)
-        return result, result.ctypes.data
+        shape, dtype = spec.shape, np.dtype(spec.dtype)
+
+        def allocate(like: Any, stream: Stream) -> tuple[Any, Any]:
+            result = device.new_host_array(shape, dtype, stream)
+            return result, address_of(result)
+
+        return allocate
 
 
 class _Pil(Kind):
@@ -58,7 +69,7 @@ class _Pil(Kind):
         pixels = open_host(as_shown(array), self)
         return pixels._replace(spec=pixels.spec._replace(layout="HWC"[: len(pixels.spec.shape)]))
 
-    new = _NumPy.new
+    allocator = _NumPy.allocator
 
     def converts(self, result: Spec) -> bool:
         return True

@@ -5,6 +5,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from taichi_canny.runtime import receipt
@@ -49,6 +50,13 @@ class Operand(NamedTuple):
     stream: int | None = None  # the CUDA stream that its library is using it on
 
 
+# Takes all five fields as a tuple, in a third of the time.
+quick_operand: Callable[[tuple[Spec, Any, Any, int | None, int | None]], Operand] = partial(tuple.__new__, Operand)
+
+# Given the call's first input and its stream, makes a result, and returns it and its base.
+Allocate = Callable[[Any, Stream], tuple[Any, Any]]
+
+
 class Kind:
     """The adapter for one family of arrays."""
 
@@ -76,8 +84,8 @@ class Kind:
     def written(self, array: Any, operand: Operand) -> None:
         """Finish with an `out` that has been filled."""
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
-        """Allocate a contiguous result for the input `like`. Returns it and its base."""
+    def allocator(self, spec: Spec, device: Device) -> Allocate:
+        """What makes a contiguous result like `spec`. It is asked for once in a plan, and must not allocate yet."""
         raise NotImplementedError
 
     def converts(self, result: Spec) -> bool:
@@ -85,7 +93,7 @@ class Kind:
         return False
 
     def deliver(self, result: Any, like: Any) -> Any:
-        """Turn what `new` made, now filled, into what the caller gets."""
+        """Turn what was allocated, now filled, into what the caller gets."""
         raise NotImplementedError
 
     def first_rows(self, result: Any, count: int) -> Any:

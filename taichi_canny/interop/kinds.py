@@ -13,11 +13,11 @@ from taichi_canny.interop.torch_tensors import TORCH
 # The protocols come last: most other kinds speak them too.
 KINDS = (IMAGE, NUMPY, PIL, TORCH, CUPY, JAX, TAICHI, LENT, PLACEHOLDER, PROTOCOLS)
 
-_by_type: dict[type, Kind] = {}
+KNOWN_TYPES: dict[type, Kind] = {}
 
 
 def kind_of(array: Any) -> Kind:
-    if found := _by_type.get(type(array)) or find_kind(array):
+    if found := KNOWN_TYPES.get(type(array)) or find_kind(array):
         return found
     raise TypeError(
         f"it is a {type(array).__name__}, and must be a NumPy, torch, CuPy, JAX or Taichi array, "
@@ -28,5 +28,5 @@ def kind_of(array: Any) -> Kind:
 def find_kind(array: Any) -> Kind | None:
     found = next((kind for kind in KINDS if kind.accepts(array)), None)
     if found and found is not PROTOCOLS:  # which may depend on the instance, such as on its device
-        _by_type[type(array)] = found
+        KNOWN_TYPES[type(array)] = found
     return found

@@ -8,6 +8,7 @@ from taichi_canny.image import IMAGE
 from taichi_canny.interop.kind import (
     ITEM_BYTES,
     STALE,
+    Allocate,
     Kind,
     Operand,
     Place,
@@ -53,16 +54,19 @@ class _Taichi(Kind):
     def check_writable(self, array: Any) -> None:
         """They all are."""
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
-        device.taichi()
-        ti = sys.modules["taichi"]
-        allocate = functools.partial(ti.ndarray, getattr(ti, spec.dtype), spec.shape)
-        try:
-            result = allocate()
-        except RuntimeError:
-            result = allocate_again(allocate, spec, device, stream)
-        receipt.count(waits=int(spec.place is Place.OPAQUE))  # there Taichi waits while it clears a new ndarray
-        return result, self.open(result, device).base
+    def allocator(self, spec: Spec, device: Device) -> Allocate:
+        def allocate(like: Any, stream: Stream) -> tuple[Any, Any]:
+            device.taichi()
+            ti = sys.modules["taichi"]
+            empty = functools.partial(ti.ndarray, getattr(ti, spec.dtype), spec.shape)
+            try:
+                result = empty()
+            except RuntimeError:
+                result = allocate_again(empty, spec, device, stream)
+            receipt.count(waits=int(spec.place is Place.OPAQUE))  # there Taichi waits while it clears a new ndarray
+            return result, self.open(result, device).base
+
+        return allocate
 
 
 TAICHI = _Taichi()

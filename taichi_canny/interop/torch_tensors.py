@@ -6,6 +6,7 @@ from typing import Any
 
 from taichi_canny.interop.kind import (
     ITEM_BYTES,
+    Allocate,
     Kind,
     Operand,
     Place,
@@ -13,7 +14,9 @@ from taichi_canny.interop.kind import (
     allocate_again,
     known_dtype,
     note_detour,
+    quick_operand,
 )
+from taichi_canny.interop.tracers import stop_if_torch_is_watching
 from taichi_canny.runtime import receipt
 from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Stream
 
@@ -38,6 +41,7 @@ class _Torch(Kind):
 
     def open(self, array: Any, device: Device) -> Operand:
         torch, place, stream = sys.modules["torch"], Place.HOST, None
+        stop_if_torch_is_watching()
         if array.layout is not torch.strided or array.is_nested:
             raise TypeError(_NO_DATA)
         if array.is_neg():
@@ -55,9 +59,8 @@ class _Torch(Kind):
             raise TypeError(_NO_DATA) from None
         if not address and array.numel():  # a fake tensor, or one whose storage has been freed
             raise TypeError(_NO_DATA)
-        return Operand(
-            _spec(place, array.dtype, array.shape, array.stride(), address & 3), address & ~3, array, gpu, stream
-        )
+        spec = _spec(place, array.dtype, array.shape, array.stride(), address & 3)
+        return quick_operand((spec, address & ~3, array, gpu, stream))
 
     def check_writable(self, array: Any) -> None:
         if array.requires_grad:
@@ -70,16 +73,19 @@ class _Torch(Kind):
         elif not array.is_inference():  # so that autograd notices if it had saved the old contents
             sys.modules["torch"].autograd.graph.increment_version(array)
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
+    def allocator(self, spec: Spec, device: Device) -> Allocate:
         torch = sys.modules["torch"]
-        dtype, where = getattr(torch, spec.dtype), like.device if spec.place else "cpu"
-        try:
-            result = torch.empty(spec.shape, dtype=dtype, device=where)
-        except RuntimeError:  # how torch reports a lack of memory
-            result = allocate_again(
-                functools.partial(torch.empty, spec.shape, dtype=dtype, device=where), spec, device, stream
-            )
-        return result, result.data_ptr()
+        where = torch.device("cpu") if spec.place is Place.HOST else torch.device("cuda", device.cuda_ordinal)
+        empty = functools.partial(torch.empty, spec.shape, dtype=getattr(torch, spec.dtype), device=where)
+
+        def allocate(like: Any, stream: Stream) -> tuple[Any, Any]:
+            try:
+                result = empty()
+            except RuntimeError:  # how torch reports a lack of memory
+                result = allocate_again(empty, spec, device, stream)
+            return result, result.data_ptr()
+
+        return allocate
 
     def converts(self, result: Spec) -> bool:
         return result.place is Place.HOST

@@ -10,6 +10,7 @@ import numpy as np
 
 from taichi_canny.interop.kind import Kind
 from taichi_canny.interop.kinds import PIL
+from taichi_canny.interop.tracers import stop_if_torch_is_watching
 from taichi_canny.kernels.canny.lanes import Arithmetic
 from taichi_canny.kernels.canny.threshold_table import tabulate
 from taichi_canny.planning import levels
@@ -55,6 +56,7 @@ def _number_or_array(name: str, value: Any) -> Any:
     if isinstance(value, numbers.Real):
         return levels.as_float(value)
     if getattr(value, "is_cpu", False) and not value.is_complex():
+        stop_if_torch_is_watching()
         value = value.detach().double().numpy()
     if value is None or isinstance(value, list | tuple | range | str | bytes | np.ndarray | np.generic | complex):
         try:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taichi_canny.interop import kinds
-from taichi_canny.interop.kind import Kind, Place, Spec
+from taichi_canny.interop.kind import Allocate, Kind, Place, Spec
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.templates import Sizes
 from taichi_canny.planning.view import View
 from taichi_canny.runtime import receipt
-from taichi_canny.runtime.device import Device, Mailbox, Run, Stream
+from taichi_canny.runtime.device import Device, Mailbox, Run
 from taichi_canny.runtime.pool import size_class
 
 Fill = Callable[[Sizes], list[Any]]  # makes the results, given the rows to make room for in each part
@@ -21,9 +21,8 @@ Fill = Callable[[Sizes], list[Any]]  # makes the results, given the rows to make
 class _MailboxKind(Kind):
     name = "mailbox"
 
-    def new(self, spec: Spec, like: Any, device: Device, stream: Stream) -> tuple[Any, Any]:
-        mailbox = device.mailbox()
-        return mailbox, mailbox.address
+    def allocator(self, spec: Spec, device: Device) -> Allocate:
+        return lambda like, stream: (mailbox := device.mailbox(), mailbox.address)
 
 
 _MAILBOX = _MailboxKind()
@@ -48,7 +47,9 @@ def fill_counted(counts: np.ndarray | Mailbox, fill: Fill, like: Any, similar: H
 
     Calls with equal `similar`, such as frames of one size, are expected to have similar counts.
     """
-    if isinstance(counts, np.ndarray) or receipt.current():  # a receipt should show each pass once
+    if isinstance(counts, np.ndarray) or (
+        receipt.recording and receipt.current()
+    ):  # a receipt should show each pass once
         rows = counts.tolist() if isinstance(counts, np.ndarray) else [counts.read()]
         total = sum(rows)
         if len(rows) == 1 and total and kinds.kind_of(like).slices_cheaply:
@@ -62,7 +63,8 @@ def fill_counted(counts: np.ndarray | Mailbox, fill: Fill, like: Any, similar: H
             room = last_room[0] = total and size_class(total * 9 // 8)
             del results  # so that the two need not fit together
             results = fill(Sizes((room,)))
-    return results if room == total else [kinds.kind_of(each).first_rows(each, total) for each in results]
+    first_rows = kinds.kind_of(results[0]).first_rows
+    return results if room == total else [first_rows(each, total) for each in results]
 
 
 @functools.lru_cache(maxsize=16)

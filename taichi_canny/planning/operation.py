@@ -6,7 +6,7 @@ from typing import Any
 
 from taichi_canny.interop import callers_cuda
 from taichi_canny.interop.kind import Operand, Spec
-from taichi_canny.interop.kinds import find_kind, kind_of
+from taichi_canny.interop.kinds import KNOWN_TYPES, find_kind, kind_of
 from taichi_canny.interop.placeholder import Placeholder
 from taichi_canny.planning import ordering, symbolic, templates
 from taichi_canny.planning.aliasing import DISJOINT, aliasing_of
@@ -52,55 +52,50 @@ class Operation:
         # Opening can wait or copy, so it comes before the lock.
         spec, base, _, gpu, handle = first = _open(self._inputs[0], like, device)
         operands: list[Any] = [first]
-        if count == 1 and not outs:  # the common call, kept short
-            specs, slots, aliasing = (spec,), [base], DISJOINT
-        else:
-            for name, array in zip(self._inputs[1:], inputs[1:], strict=False):
-                operands.append(None if array is None else _open(name, array, device))
-            for name, array in zip(self._outs, outs, strict=False):
-                operands.append(None if array is None else _open(name, array, device, writable=True))
-            specs = tuple([operand and operand.spec for operand in operands])
-            slots = [operand and operand.base for operand in operands]
-            aliasing = aliasing_of(operands, count) if outs else DISJOINT
-            gpu, handle = ordering.gpu_and_stream((*self._inputs[:count], *self._outs), operands)
+        specs: list[Any] = [spec]
+        slots, is_scattered = [base], False  # over several of CUDA's GPUs or streams
+        if count > 1 or outs:
+            for index, array in enumerate(inputs[1:] + outs, 1):
+                name = self._inputs[index] if index < count else self._outs[index - count]
+                operands.append(operand := None if array is None else _open(name, array, device, index >= count))
+                specs.append(operand and operand.spec)
+                slots.append(operand and operand.base)
+                if operand and operand.gpu is not None and (operand.gpu != gpu or operand.stream != handle):
+                    is_scattered = True
         if type(like) is Placeholder:
-            return self._placeholders(device, count, specs, options)
+            return self._placeholders(device, count, tuple(specs), options)
+        if is_scattered:
+            gpu, handle = ordering.gpu_and_stream((*self._inputs[:count], *self._outs), operands)
         if on or device.cuda_ordinal is None:
             handle = DEFAULT_STREAM
         else:
             if gpu != device.cuda_ordinal and (gpu is not None or device.has_siblings):
                 device = session.on_gpu(callers_cuda.current_gpu() if gpu is None else gpu, self._check)
             handle = handle or callers_cuda.current_stream(device.cuda_ordinal or 0)
+        key = (self, count, tuple(specs), options, aliasing_of(operands, count) if outs else DISJOINT)
 
         with lock:
             entered = device.enter()
             try:
                 stream = device.default_stream if handle == DEFAULT_STREAM else device.stream(handle)
                 try:
-                    plan = device.plans.get((self, count, specs, options, aliasing))
-                except TypeError:  # an option is no key
+                    plan = device.plans[key]
+                except (KeyError, TypeError):  # or an option is no key
                     plan = None
-                if plan is None:
-                    plan = self._plan(device, count, specs, _frozen(options), aliasing)
-                if numbers:
-                    numbers = plan.convert_numbers(*numbers)
-                into = receipt.current() if receipt.recording else None
-                if into:
+                plan = plan or self._plan(device, *key[1:])
+                numbers = numbers and plan.convert_numbers(*numbers)
+                if into := receipt.current() if receipt.recording else None:
                     into.require_room(plan.blueprint.passes, self._label)
                 if stream.is_capturing:
                     ordering.require_capturable(plan, operands, stream, into)
 
                 slots += plan.spare_slots
                 results = []
-                for slot, spec, is_new in plan.results:
-                    if is_new:
-                        result, slots[slot] = spec.kind.new(spec, like, device, stream)
-                        results.append(result)
-                    else:
-                        results.append(outs[slot - count])
-                if device.cuda_ordinal is not None and (
-                    len(operands) > 1 or stream.is_capturing or (plan.has_images and device.has_side_streams)
-                ):
+                for slot, allocate in plan.allocations:
+                    if allocate:
+                        result, slots[slot] = allocate(like, stream)
+                    results.append(result if allocate else outs[slot - count])
+                if is_scattered or (device.has_side_streams and (plan.has_images or stream.is_capturing)):
                     ordering.execute(plan, slots, numbers, stream, into, operands, results)
                 else:
                     plan.execute(slots, numbers, stream, into)
@@ -142,7 +137,7 @@ class Operation:
             self._planner(builder, *options)
             return builder.finish()
 
-        key, plans = (self, count, specs, options, aliasing), device.plans
+        key, plans = (self, count, specs, options := _frozen(options), aliasing), device.plans
         if (plan := plans.get(key)) is None:
             plan = Plan(device, templates.blueprint(device.templates, (self, count, aliasing), planner, specs, options))
             if plan.table_bytes and sum([known.table_bytes for known in plans.values()]) > MAX_TABLE_BYTES:
@@ -155,7 +150,7 @@ class Operation:
 
 def _open(name: str, array: Any, device: Device, writable: bool = False) -> Operand:
     try:
-        kind = kind_of(array)
+        kind = KNOWN_TYPES.get(type(array)) or kind_of(array)
         if writable:
             kind.check_writable(array)
         return kind.open(array, device)

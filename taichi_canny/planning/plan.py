@@ -55,6 +55,9 @@ class Plan:
             for index, result in enumerate(blueprint.results)
             if not result.is_new or result.spec.kind.converts(result.spec)
         ]
+        self.allocations = [  # without an allocator, the result is the caller's `out`
+            (slot, spec.kind.allocator(spec, device) if is_new else None) for slot, spec, is_new in blueprint.results
+        ]
         self._runs = [step.bind(device) for step in blueprint.steps]
         self._device_scratch = [(slot, device.buffer_size(nbytes)) for slot, nbytes in blueprint.device_scratch]
         self._host_scratch = blueprint.host_scratch

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from taichi_canny.interop.gpu_arrays import TracedByJax
+from taichi_canny.interop.tracers import TracedByJax, TracedByTorch
 from taichi_canny.transforms.signature import PUBLIC, Signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,30 +19,26 @@ def transformable(function: Function) -> Function:
 
     @functools.wraps(function)
     def route(*arguments: Any, **options: Any) -> Any:
-        if "torch.compiler" in sys.modules and _torch_is_watching(sys.modules["torch"]):
-            # torch.compile runs this import for real, which registers the operators in time.
-            from taichi_canny.transforms import torch_ops
-
-            return torch_ops.call(name, arguments, options)
+        if "torch._dynamo.eval_frame" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return _through_torch(name, arguments, options)
         try:
             return function(*arguments, **options)
+        except TracedByTorch:
+            through = _through_torch
         except TracedByJax:
-            from taichi_canny.transforms import jax_ops
-        return jax_ops.call(name, arguments, options)
+            through = _through_jax
+        return through(name, arguments, options)
 
     return route  # type: ignore[return-value]
 
 
-def _torch_is_watching(torch: Any) -> bool:
-    """Whether anything may be recording or batching torch's operators. Each test is one read of a flag."""
-    try:
-        return (
-            torch.compiler.is_dynamo_compiling()
-            or torch._C._len_torch_dispatch_stack()
-            or torch._C._are_functorch_transforms_active()
-            or torch._C._is_tracing()
-            # A torch function mode alone may be no more than a default device.
-            or (torch._C._is_torch_function_mode_enabled() and torch._ops._len_torch_dispatch_stack_pre_dispatch())
-        )
-    except AttributeError:  # another thread is still importing torch
-        return False
+def _through_torch(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    from taichi_canny.transforms import torch_ops  # torch.compile runs this for real, and so finds the operators
+
+    return torch_ops.call(name, arguments, options)
+
+
+def _through_jax(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    from taichi_canny.transforms import jax_ops
+
+    return jax_ops.call(name, arguments, options)

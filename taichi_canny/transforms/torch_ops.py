@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from taichi_canny.interop.placeholder import Placeholder
+from taichi_canny.interop.tracers import reading_tensors
 from taichi_canny.planning import symbolic
 from taichi_canny.transforms.signature import PUBLIC, THRESHOLDS, Batched, Signature, with_batch_axis
 
@@ -61,7 +62,8 @@ def _without_operator(name: str, named: dict[str, Any]) -> Any:
     is_recorded = torch._C._is_tracing() or torch.fx.experimental.proxy_tensor.get_proxy_mode()
     if is_recorded and any(isinstance(value, torch.Tensor) for value in values):
         raise TypeError(f"torch cannot record this call of {name}: only an operation from tensors to tensors.")
-    return PUBLIC[name].function(**named)
+    with reading_tensors():
+        return PUBLIC[name].function(**named)
 
 
 def _through_operator(name: str, named: dict[str, Any]) -> list[Any]:
@@ -103,7 +105,8 @@ def _named(name: str, operands: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def _run(name: str, *operands: Any) -> Any:
-    results = PUBLIC[name].results_of(_named(name, operands))
+    with reading_tensors():
+        results = PUBLIC[name].results_of(_named(name, operands))
     return results[0] if len(results) == 1 else tuple(results)
 
 

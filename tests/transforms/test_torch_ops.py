@@ -164,6 +164,7 @@ def test_out_is_filled_and_no_result_requires_grad(tensor):
     [
         lambda image: torch.from_numpy(tc.canny(tc.upload(image), LOW, HIGH).numpy()),
         lambda image: tc.canny(TRACED, LOW, HIGH, out=image[..., 0]),
+        lambda image: torch.from_numpy(tc.canny(TRACED, image.max().cpu(), HIGH)),
         lambda image: tc.canny(image, LOW, HIGH, out=np.empty((24, 36), np.uint8)),
     ],
 )

@@ -94,7 +94,7 @@ _latest: TaichiRuntime | None = None
 
 def running() -> TaichiRuntime | None:
     global _latest
-    owner = getattr(sys.modules.get("taichi.lang.impl"), "pytaichi", None)
+    owner = getattr(sys.modules["taichi.lang.impl"], "pytaichi", None) if "taichi.lang.impl" in sys.modules else None
     if owner is None or owner.prog is None:
         return None
     if _latest is None or _latest.owner is not owner:

@@ -231,9 +231,11 @@ class CudaDevice(Device):
         receipt.count(waits=1)
 
     def mailbox(self) -> Mailbox:
-        if not hasattr(self._per_thread, "mailbox"):
+        try:
+            return self._per_thread.mailbox
+        except AttributeError:
             self._per_thread.mailbox = PinnedMailbox(self._idle_mailboxes)
-        return self._per_thread.mailbox
+            return self._per_thread.mailbox
 
     # Memory.
 

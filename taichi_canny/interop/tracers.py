@@ -1,0 +1,47 @@
+"""Noticing that an array's library is tracing it. Reading its memory would then leave the call out of the trace."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+
+
+class TracedByTorch(Exception):
+    pass
+
+
+class TracedByJax(Exception):
+    pass
+
+
+class _Thread(threading.local):
+    reads_tensors = False
+
+
+_this_thread = _Thread()
+
+
+def stop_if_torch_is_watching() -> None:
+    """If anything may be recording or batching torch's operators. Each test is one read of a flag."""
+    flags = sys.modules["torch"]._C
+    if (
+        flags._len_torch_dispatch_stack()
+        or flags._are_functorch_transforms_active()
+        or flags._is_tracing()
+        # A torch function mode alone may be no more than a default device.
+        or (
+            flags._is_torch_function_mode_enabled()
+            and sys.modules["torch._ops"]._len_torch_dispatch_stack_pre_dispatch()
+        )
+    ) and not _this_thread.reads_tensors:
+        raise TracedByTorch
+
+
+@contextlib.contextmanager
+def reading_tensors() -> Iterator[None]:
+    """For the work that torch has already seen, or has no need to."""
+    before, _this_thread.reads_tensors = _this_thread.reads_tensors, True
+    try:
+        yield
+    finally:
+        _this_thread.reads_tensors = before
