@@ -89,8 +89,8 @@ def _always_exact(name, results):
     return "-" if None in counts else "no" if any(counts) else "yes"
 
 
-def page(report, charts, folder=None):
-    """`charts` maps a caption to its file, and `folder` is what benchmarks/folder.py measured."""
+def page(report, charts, folder=None, in_torch=None):
+    """`charts` maps a caption to its file, and the others are what the scripts of their names measured."""
     sections = [
         "# Benchmarks\n\n<!-- Written by `python -m benchmarks.publish`, from benchmarks/results. -->\n",
         headline(report),
@@ -99,6 +99,7 @@ def page(report, charts, folder=None):
         _against_peers(report),
         _beside_plain_canny(report),
         _startup(report),
+        in_torch and _in_torch(in_torch),
         _losses(report),
         folder and _folder(folder),
         _faults(report),
@@ -165,6 +166,18 @@ def _beside_plain_canny(report):
         "resident 4K photo. The times are microseconds a call on CUDA.\n\n"
         + table(["Case", "Relative time", "Back to back", "One call", "Over floor"], rows)
         + (f"\nBesides its input and result, `canny` needs {' and '.join(scratch)}.\n" if scratch else "")
+    )
+
+
+def _in_torch(results):
+    rows = [
+        [text(row["case"]), text(row["beside"]), f"{row['microseconds']:,.1f}", f"{row['its_microseconds']:,.1f}"]
+        for row in results["rows"]
+    ]
+    return (
+        f"## Inside a torch program\n\nMicroseconds a call on {text(results['device'])}, as medians of seven rounds, by "
+        "`python -m benchmarks.in_torch benchmarks/results/in_torch.json`.\n\n"
+        + table(["Case", "Beside", "The case", "Beside it"], rows, labels=2)
     )
 
 

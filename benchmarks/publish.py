@@ -11,7 +11,7 @@ from taichi_canny.bench.report import Report
 from taichi_canny.runtime.session import BACKENDS
 
 START, END = "<!-- benchmarks:start -->", "<!-- benchmarks:end -->"
-FOLDER_RESULTS = "folder.json"  # from benchmarks/folder.py, in a format of its own
+OWN_FORMATS = ("folder", "in_torch")  # the results of the scripts with these names, which are no reports
 
 
 def main(argv=None):
@@ -23,16 +23,16 @@ def main(argv=None):
         readme = with_headline((root / "README.md").read_text("utf-8"), page.headline(report))
     except (OSError, ValueError) as error:
         sys.exit(f"publish: {error}")
-    folder_path = root / "benchmarks/results" / FOLDER_RESULTS
-    folder = json.loads(folder_path.read_bytes()) if folder_path.exists() else None
+    paths = {name: root / f"benchmarks/results/{name}.json" for name in OWN_FORMATS}
+    others = {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}
     charts = _draw_charts(report, root / "docs")
-    (root / "docs/benchmarks.md").write_text(page.page(report, charts, folder), "utf-8")
+    (root / "docs/benchmarks.md").write_text(page.page(report, charts, **others), "utf-8")
     (root / "README.md").write_text(readme, "utf-8")
 
 
 def merged_report(folder):
     """One machine's reports as one. Where two hold the same case, the later is kept."""
-    paths = [path for path in folder.glob("*.json") if path.name != FOLDER_RESULTS]
+    paths = [path for path in folder.glob("*.json") if path.stem not in OWN_FORMATS]
     reports = sorted(map(Report.load, paths), key=lambda report: report.created)
     runs = [run for report in reports for run in report.runs]
     if not runs:

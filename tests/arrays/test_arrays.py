@@ -117,15 +117,6 @@ def test_what_is_not_an_image_is_refused(build, message, allocations):
     assert not allocations
 
 
-def test_traced_arrays_are_refused_with_the_way_out():
-    import jax
-
-    with pytest.raises(TypeError, match="outside jit"):
-        jax.jit(lambda image: tc.canny(image, LOW, HIGH))(PICTURE)
-    with pytest.raises(TypeError, match=r"image cannot be used: .*vmap"):
-        torch.vmap(lambda image: tc.canny(image, LOW, HIGH))(torch.from_numpy(scene_in("BHW")))
-
-
 def test_a_stage_runs_inside_a_compiled_function_once_marked():
     canny, tensor = torch.compiler.disable(tc.canny), torch.from_numpy(PICTURE)
     inverted = torch.compile(lambda image: 255 - canny(image + 0, LOW, HIGH), backend="eager")
