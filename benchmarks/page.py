@@ -175,8 +175,8 @@ def _in_torch(results):
         for row in results["rows"]
     ]
     return (
-        f"## Inside a torch program\n\nMicroseconds a call on {text(results['device'])}, as medians of seven rounds, by "
-        "`python -m benchmarks.in_torch benchmarks/results/in_torch.json`.\n\n"
+        f"## Inside a torch program\n\nMicroseconds a call on {text(results['device'])}, as medians of seven rounds, "
+        "by `python -m benchmarks.in_torch benchmarks/results/in_torch.json`.\n\n"
         + table(["Case", "Beside", "The case", "Beside it"], rows, labels=2)
     )
 

@@ -88,7 +88,7 @@ def allocations(device, monkeypatch):
     spy(device.pool, "take", lambda nbytes: nbytes)
     spy(device, "new_host_array", lambda *_: "host result")
     spy(tracing, "compile_kernel", lambda *_: "compile")
-    spy(Modules, "get", lambda *_: "compile")
+    spy(Modules, "_load", lambda *_: "compile")
     spy(Plan, "execute", lambda *_: "launch")
     return events
 

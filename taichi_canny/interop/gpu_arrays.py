@@ -2,7 +2,8 @@
 
 import functools
 import sys
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,8 @@ from taichi_canny.runtime import receipt
 from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Stream
 
 
-class LentBuffer(NamedTuple):
+@dataclass(frozen=True)
+class LentBuffer:
     """A buffer that XLA lends to a callback, for work on its stream."""
 
     buffer: Any

@@ -236,12 +236,13 @@ def test_the_edited_ptx_is_exact_and_assembles_for_an_old_and_a_new_gpu(compiler
     }
     modules = [json.loads(stored)[0] for path in entries(tmp_path) if (stored := path.read_bytes()[32:])]
     assert len(modules) >= 4 and any("cvta.param" in module for module in modules)
-    if not shutil.which("ptxas") and not os.environ.get("CI"):
-        pytest.skip("ptxas is not installed")
+    folders = [*(os.path.join(path, "nvidia/cuda_nvcc/bin") for path in sys.path), os.environ["PATH"]]
+    ptxas = shutil.which("ptxas", path=os.pathsep.join(folders))
+    assert ptxas, "install the `test` extra, which brings NVIDIA's assembler"
     for module in modules:
         assert ("griddepcontrol" in module) == (capability == 90)
         (tmp_path / "module.ptx").write_text(module)
-        subprocess.run(["ptxas", f"-arch=sm_{capability}", "module.ptx"], cwd=tmp_path, check=True)
+        subprocess.run([ptxas, f"-arch=sm_{capability}", "module.ptx"], cwd=tmp_path, check=True)
 
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):

@@ -35,7 +35,9 @@ def _in_empty_folder() -> Iterator[None]:
 
 @functools.cache
 def _taichi() -> TaichiRuntime:
-    with _in_empty_folder():  # only its profiler tells the size of a task's grid
+    with _in_empty_folder():
+        os.environ["TI_OFFLINE_CACHE_FILE_PATH"] = os.getcwd()  # it caches nothing, and must leave no folder behind
+        # Only its profiler tells the size of a task's grid.
         return startup.running_or_started("cuda", print_kernel_asm=True, kernel_profiler=True, offline_cache=False)
 
 

@@ -27,7 +27,13 @@ class CompilerProcess:
         if hasattr(os, "register_at_fork"):  # a forked child's copies of the pipes would keep the compiler alive
             os.register_at_fork(after_in_child=lambda: self._pipes.close())
 
-    def start(self) -> None:
+    def start_early(self) -> None:
+        """For a request that is likely to come, so that the child's start overlaps other work."""
+        with self._lock, contextlib.suppress(RuntimeError):  # the request reports it
+            self._start()
+            self._stop_when_idle()
+
+    def _start(self) -> None:
         """Returns at once. Raises RuntimeError where there is no Python to start."""
         if self._process and self._process.poll() is None:
             return
@@ -69,10 +75,7 @@ class CompilerProcess:
                 answer = self._ask(request)
             except ChildProcessError:  # it may have been killed, so it gets a second chance
                 answer = self._ask(request)
-            self._idle_timer = threading.Timer(IDLE_SECONDS, self.stop)
-            self._idle_timer.name, self._idle_timer.daemon = "taichi_canny compiler", True
-            with contextlib.suppress(RuntimeError):  # no more threads are allowed
-                self._idle_timer.start()
+            self._stop_when_idle()
         if isinstance(answer, str):
             raise RuntimeError(answer)
         return answer
@@ -85,9 +88,15 @@ class CompilerProcess:
                 self._process.wait()
             self._process = None
 
+    def _stop_when_idle(self) -> None:
+        self._idle_timer = threading.Timer(IDLE_SECONDS, self.stop)
+        self._idle_timer.name, self._idle_timer.daemon = "taichi_canny compiler", True
+        with contextlib.suppress(RuntimeError):  # no more threads are allowed
+            self._idle_timer.start()
+
     def _ask(self, request: object) -> str | tuple[str, list[Task]]:
         try:
-            self.start()
+            self._start()
             assert self._process and self._process.stdin and self._process.stdout
             self._process.stdin.write(pickle.dumps(request))
             with open(self._process.stdout.fileno(), "rb", closefd=False) as answers:

@@ -1,6 +1,5 @@
 """The CUDA backend, for one GPU: raw device memory, the caller's context, and the caller's streams."""
 
-import contextlib
 import functools
 import threading
 from collections import deque
@@ -51,8 +50,7 @@ class CudaDevice(Device):
         self._trust_key = f"the known answer, on {gpu.name} with driver {version}"
         self._is_trusted = cache.read(self._trust_key) is not None
         if not self._is_trusted:  # the cache is likely empty, and the compiler's start takes longer than ours
-            with contextlib.suppress(RuntimeError):
-                self.modules.compiler.start()
+            self.modules.compiler.start_early()
         self._context, self._current = gpu.context, c_void_p()
         self._current_reference = byref(self._current)
         self._streams, self._uploaders, self._pinned = (
@@ -223,6 +221,8 @@ class CudaDevice(Device):
         self._uploaders.upload(target, source, nbytes, stream)
 
     def download(self, target: int, source: int, start: int, nbytes: int, stream: Stream) -> None:
+        if target not in self._pinned.addresses:  # while the driver waits in such a copy, it holds up other threads
+            unlocked(self.cuda.cuStreamSynchronize, stream.handle)
         if stream is self.default_stream:
             unlocked(self.cuda.cuMemcpyDtoH, target, source + start, nbytes)
         else:

@@ -29,28 +29,13 @@ SLAB_BYTES = 2**24
 WRITE_COMBINED = 4  # such memory bypasses the caches, from which the GPU would fetch at a third of the speed
 
 
-def _pin(nbytes: int) -> Buffer:
-    # Our own pages rather than the driver's, so that an array over them is ordinary memory to a forked child.
-    buffer = host_buffer(-(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE, mmap.PAGESIZE)
-    try:
-        driver().cuMemHostRegister(buffer.handle, buffer.nbytes, 0)
-    except RuntimeError as error:
-        raise MemoryError(f"The host cannot lock another {nbytes:,} bytes for the GPU") from error
-    buffer.nbytes = nbytes
-    return buffer
-
-
-def _unpin(buffers: list[Buffer]) -> None:
-    for buffer in buffers:
-        driver().cuMemHostUnregister(buffer.handle)
-
-
 class PinnedResults:
     """Page-locked memory, which the GPU fills several times faster, until the caller holds too much of it."""
 
     def __init__(self) -> None:
         # The call that takes a buffer waits for the device anyway, so settling counts as no further wait.
-        self.pool = Pool(_pin, _unpin, lambda: unlocked(driver().cuCtxSynchronize), PINNED_QUARANTINE)
+        self.pool = Pool(self._pin, self._unpin, lambda: unlocked(driver().cuCtxSynchronize), PINNED_QUARANTINE)
+        self.addresses: set[int] = set()
 
     def new_array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         pool, nbytes = self.pool, math.prod(shape) * dtype.itemsize
@@ -68,6 +53,22 @@ class PinnedResults:
         lease.buffer.exported = True  # the caller may start a copy from it, on any stream, and then drop it
         lease.__array_interface__ = {"shape": (nbytes,), "typestr": "|u1", "data": (lease.buffer.handle, False)}
         return np.asarray(lease).view(dtype).reshape(shape)
+
+    def _pin(self, nbytes: int) -> Buffer:
+        # Our own pages rather than the driver's, so that an array over them is ordinary memory to a forked child.
+        buffer = host_buffer(-(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE, mmap.PAGESIZE)
+        try:
+            driver().cuMemHostRegister(buffer.handle, buffer.nbytes, 0)
+        except RuntimeError as error:
+            raise MemoryError(f"The host cannot lock another {nbytes:,} bytes for the GPU") from error
+        buffer.nbytes = nbytes
+        self.addresses.add(buffer.handle)
+        return buffer
+
+    def _unpin(self, buffers: list[Buffer]) -> None:
+        for buffer in buffers:
+            self.addresses.discard(buffer.handle)
+            driver().cuMemHostUnregister(buffer.handle)
 
 
 class PinnedMailbox:
