@@ -8,6 +8,7 @@ import numpy as np
 
 from taichi_canny.interop import dlpack
 from taichi_canny.interop.kind import STALE, Allocate, Kind, Operand, Spec, quick_operand
+from taichi_canny.interop.tracers import hidden_from_dynamo
 from taichi_canny.runtime import session
 from taichi_canny.runtime.compiler import containers
 from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Stream
@@ -77,14 +78,17 @@ class Image:
         spec = spec._replace(shape=tuple(shape), strides=tuple(strides), offset=offset)
         return Image(spec, self._lease, self._device, dict(self.metadata))
 
+    @hidden_from_dynamo
     def numpy(self) -> np.ndarray:
         """A copy on the host. bfloat16 comes back as float32."""
         return _copies().download.run((self,), ())[0]
 
+    @hidden_from_dynamo
     def to_taichi(self) -> Any:
         """A copy on the device, as a `ti.ndarray` of `ti.f32` for floats and of `ti.i32` otherwise."""
         session.refuse_after_fork()
-        return _copies().to_taichi.run((self,), (), on=None if self._device.has_ended else self._device)[0]
+        is_live = session.steady() and not self._device.has_ended  # or else the call reconnects, and may refuse it
+        return _copies().to_taichi.run((self,), (), on=self._device if is_live else None)[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -97,6 +101,7 @@ class Image:
     def __copy__(self) -> "Image":
         return Image(self._spec, self._lease, self._device, dict(self.metadata))
 
+    @hidden_from_dynamo
     def __deepcopy__(self, memo: dict[int, Any]) -> "Image":
         duplicate = _copies().duplicate.run((self,), (self.layout, self.value_range))[0]
         duplicate.metadata = copy.deepcopy(self.metadata, memo)
@@ -120,7 +125,7 @@ class Image:
             raise BufferError("A flipped view can be exported only as a copy.")
         image = self.__deepcopy__({}) if copy or flipped else self
         image._share(stream)
-        return dlpack.export(image._spec, image._lease.buffer.handle, image._lease, where[0], max_version)
+        return dlpack.export(image._spec, image._lease.buffer.handle, image._lease, where, max_version)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

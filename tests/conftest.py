@@ -1,6 +1,7 @@
 """Tests run on the backend that TAICHI_CANNY_BACKEND names, or on the CPU. A missing one fails the run."""
 
 import os
+import signal
 from types import SimpleNamespace
 
 os.environ["OPENCV_IPP"] = "disabled"  # the reference is OpenCV's own code, which IPP replaces on one thread
@@ -26,6 +27,9 @@ from taichi_canny.runtime.cuda.modules import Modules
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and so would every program that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 BACKEND = os.environ["TAICHI_CANNY_BACKEND"]
 

@@ -68,7 +68,7 @@ def array_interface(dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]
     return {"shape": shape, "strides": strides, "typestr": typestr, "data": (address, False), "version": 3}
 
 
-def export(spec: Spec, base: int, owner: Any, device_type: int, max_version: tuple[int, int] | None) -> Any:
+def export(spec: Spec, base: int, owner: Any, where: tuple[int, int], max_version: tuple[int, int] | None) -> Any:
     """A capsule that keeps `owner` alive.
 
     NumPy builds it, over memory that it never reads, because its deleter is C: one written with ctypes
@@ -80,7 +80,7 @@ def export(spec: Spec, base: int, owner: Any, device_type: int, max_version: tup
     versioned = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
     capsule = array.__dlpack__(max_version=max_version) if versioned else array.__dlpack__()
     tensor = _tensor_in(capsule)
-    tensor.device_type = device_type
+    tensor.device_type, tensor.device_id = where
     if spec.dtype == "bfloat16":
         tensor.code = 4
     return capsule

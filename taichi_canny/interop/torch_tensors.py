@@ -1,5 +1,6 @@
 """torch tensors. This module never imports torch: a tensor proves that the caller has."""
 
+import contextlib
 import functools
 import sys
 from typing import Any
@@ -77,6 +78,12 @@ class _Torch(Kind):
         torch = sys.modules["torch"]
         where = torch.device("cpu") if spec.place is Place.HOST else torch.device("cuda", device.cuda_ordinal)
         empty = functools.partial(torch.empty, spec.shape, dtype=getattr(torch, spec.dtype), device=where)
+        if spec.place is not Place.HOST and not device.has_siblings:
+            # What torch's own compiler calls, in half the time. It takes no device, and old versions lack it.
+            with contextlib.suppress(AttributeError):
+                steps = tuple(stride // ITEM_BYTES[spec.dtype] for stride in spec.strides)
+                empty_strided = torch._C._dynamo.guards._empty_strided_cuda
+                empty = functools.partial(empty_strided, tuple(spec.shape), steps, getattr(torch, spec.dtype))
 
         def allocate(like: Any, stream: Stream) -> tuple[Any, Any]:
             try:

@@ -1,9 +1,14 @@
 """Noticing that an array's library is tracing it. Reading its memory would then leave the call out of the trace."""
 
 import contextlib
+import functools
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+DYNAMO = "torch._dynamo.eval_frame"  # the module of torch.compile that hooks into Python's calls
 
 
 class TracedByTorch(Exception):
@@ -35,6 +40,20 @@ def stop_if_torch_is_watching() -> None:
         )
     ) and not _this_thread.reads_tensors:
         raise TracedByTorch
+
+
+def hidden_from_dynamo(function: Function) -> Function:
+    """torch.compile follows every call below a compiled function, even after a graph break. It would break Taichi."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if DYNAMO in sys.modules:
+            torch = sys.modules["torch"]
+            if torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback():
+                return torch.compiler.disable(function)(*arguments, **options)
+        return function(*arguments, **options)
+
+    return call  # type: ignore[return-value]
 
 
 @contextlib.contextmanager

@@ -58,7 +58,10 @@ def fill_counted(counts: np.ndarray | Mailbox, fill: Fill, like: Any, similar: H
     else:
         # The results are sized from the last similar call, so the GPU fills them while the host waits for the count.
         (room,) = last_room = _last_room(similar)
-        results, total = fill(Sizes((room,))), counts.read()
+        try:
+            results = fill(Sizes((room,)))
+        finally:  # or this count could land in the mailbox during the thread's next call
+            total = counts.read()
         if not total <= room <= size_class(total * 3 // 2):
             room = last_room[0] = total and size_class(total * 9 // 8)
             del results  # so that the two need not fit together

@@ -6,7 +6,7 @@ from typing import Any
 from taichi_canny.image import buffer_of
 from taichi_canny.interop.kind import Operand, Place, Spec
 from taichi_canny.planning.plan import Plan
-from taichi_canny.runtime.device import Stream
+from taichi_canny.runtime.device import DEFAULT_STREAM, Stream
 from taichi_canny.runtime.receipt import Receipt
 
 
@@ -61,6 +61,8 @@ def execute(
         kinds = [spec.kind for spec in _specs(plan, operands)]
         stream.hold([array for array, kind in zip((*owners, *results), kinds, strict=True) if not kind.knows_graphs])
     read = [buffer for owner in owners if (buffer := buffer_of(owner))]
+    if stream is not device.default_stream and any(buffer.exported for buffer in read):
+        others.add(DEFAULT_STREAM)  # the stream with which other libraries order their use of a shared image
     for buffer in read:
         if not (buffer.last_use and buffer.last_use[0] is stream):
             device.wait_for_buffer(buffer, stream.handle)

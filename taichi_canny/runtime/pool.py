@@ -67,6 +67,7 @@ class Pool:
         self._allocate, self._free, self._settle = allocate, free, settle
         self._make_room = make_room or self.empty
         self.take_over: Any = None  # is given each buffer that is taken and has a `last_use`
+        self.before_growth: Callable[[Pool], None] | None = None
         self.may_free = True
         self.returned: deque[Buffer] = deque()
         self._by_size: defaultdict[int, list[Buffer]] = defaultdict(list)
@@ -153,6 +154,8 @@ class Pool:
             self.returned.extend(held)
 
     def _grow(self, nbytes: int) -> Buffer:
+        if self.before_growth and self.may_free:
+            self.before_growth(self)
         try:
             buffer = self._allocate(nbytes)
         except MemoryError:

@@ -21,11 +21,12 @@ def call(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if named.pop("out") is not None:
         raise TypeError("out cannot be used while JAX traces: JAX arrays cannot be changed.")
     for parameter, value in named.items():
-        if isinstance(value, jax.Array):
-            named[parameter] = jax.lax.stop_gradient(value)
+        takes_array = signature.parameters[parameter].annotation is Any
+        if isinstance(value, jax.Array):  # an option must be known now, and JAX raises if it is not
+            named[parameter] = jax.lax.stop_gradient(value) if takes_array else np.asarray(value)
         elif parameter in THRESHOLDS and isinstance(value, list | tuple | range | np.ndarray):
             named[parameter] = np.array(value)  # not a JAX array, which would round it to float32
-        elif isinstance(value, np.ndarray) and signature.parameters[parameter].annotation is Any:
+        elif isinstance(value, np.ndarray) and takes_array:
             named[parameter] = jax.numpy.asarray(value)
     return signature.as_returned(_batchable(signature, named))
 

@@ -3,26 +3,25 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from taichi_canny.interop.tracers import TracedByJax, TracedByTorch
+from taichi_canny.interop.tracers import DYNAMO, Function, TracedByJax, TracedByTorch, hidden_from_dynamo
 from taichi_canny.transforms.signature import PUBLIC, Signature
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def transformable(function: Function) -> Function:
     """For a public function whose first parameter is an array."""
-    name = function.__name__
+    name, hidden = function.__name__, hidden_from_dynamo(function)
     PUBLIC[name] = Signature(function, inspect.signature(function))
 
     @functools.wraps(function)
     def route(*arguments: Any, **options: Any) -> Any:
-        if "torch._dynamo.eval_frame" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            return _through_torch(name, arguments, options)
         try:
-            return function(*arguments, **options)
+            if DYNAMO not in sys.modules:
+                return function(*arguments, **options)
+            if not sys.modules["torch"].compiler.is_dynamo_compiling():
+                return hidden(*arguments, **options)
+            through = _through_torch
         except TracedByTorch:
             through = _through_torch
         except TracedByJax:

@@ -42,26 +42,48 @@ def call(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """A public function's call, while torch is tracing or batching."""
     signature = PUBLIC[name]
     named = signature.bind(arguments, options)
-    if name not in _TYPES or not isinstance(named[signature.names[0]], torch.Tensor):
+    if not _fits_operator(name, named):
         return _without_operator(name, named)
     results = _through_operator(name, named)
     if (out := named.get("out")) is None:
         return signature.as_returned(results)
     targets = [out] if len(results) == 1 else list(out)
     for target, result in zip(targets, results, strict=True):
-        if not isinstance(target, torch.Tensor) or (target.shape, target.dtype) != (result.shape, result.dtype):
+        if (target.shape, target.dtype) != (result.shape, result.dtype):
             raise TypeError("While torch traces, `out` must be a tensor of the result's shape and dtype.")
         target.copy_(result)
     return signature.as_returned(targets)
 
 
+def _fits_operator(name: str, named: dict[str, Any]) -> bool:
+    """Whether it is from tensors to tensors, with no tensor among the options, whose values a trace would fix."""
+    if name not in _TYPES or not isinstance(named[PUBLIC[name].names[0]], torch.Tensor):
+        return False
+    for parameter, value in named.items():
+        are_tensors = [isinstance(item, torch.Tensor) for item in _flattened(value)]
+        if parameter == "out":
+            fits = value is None or all(are_tensors)
+        else:
+            takes_tensor = parameter in THRESHOLDS or _TYPES[name][parameter].startswith("Tensor")
+            fits = (takes_tensor and isinstance(value, torch.Tensor)) or not any(are_tensors)
+        if not fits:
+            return False
+    return True
+
+
+def _flattened(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in _flattened(item)] if isinstance(value, tuple | list) else [value]
+
+
 @torch.compiler.disable
 def _without_operator(name: str, named: dict[str, Any]) -> Any:
     """torch.compile leaves its graph for this. Other tracers cannot, and would miss what it reads and writes."""
-    values = [item for value in named.values() for item in (value if isinstance(value, tuple | list) else [value])]
     is_recorded = torch._C._is_tracing() or torch.fx.experimental.proxy_tensor.get_proxy_mode()
-    if is_recorded and any(isinstance(value, torch.Tensor) for value in values):
-        raise TypeError(f"torch cannot record this call of {name}: only an operation from tensors to tensors.")
+    if is_recorded and any(isinstance(value, torch.Tensor) for value in _flattened([*named.values()])):
+        raise TypeError(
+            f"torch cannot record this call of {name}: only an operation from tensors to tensors, whose options are "
+            "plain numbers and whose thresholds are numbers or one tensor each."
+        )
     with reading_tensors():
         return PUBLIC[name].function(**named)
 
@@ -69,11 +91,8 @@ def _without_operator(name: str, named: dict[str, Any]) -> Any:
 def _through_operator(name: str, named: dict[str, Any]) -> list[Any]:
     values = dict(named)
     for per_image, threshold in _PER_IMAGE.items():
-        if isinstance(given := values.get(threshold), torch.Tensor | np.ndarray | list | tuple):
-            array = (
-                given if isinstance(given, torch.Tensor) else torch.as_tensor(given, dtype=torch.float64, device="cpu")
-            )
-            values[per_image], values[threshold] = array, 0.0
+        if isinstance(given := values.get(threshold), torch.Tensor | np.ndarray | list | tuple | range):
+            values[per_image], values[threshold] = _as_tensor(given, torch.float64), 0.0
     operands = [_as_operand(values.get(parameter), kind) for parameter, kind in _TYPES[name].items()]
     results = getattr(torch.ops.taichi_canny, name).default(*operands)
     return [results] if isinstance(results, torch.Tensor) else list(results)
@@ -83,13 +102,21 @@ def _as_operand(value: Any, kind: str) -> Any:
     if value is None:
         return None
     if kind.startswith("Tensor"):
-        return (value if isinstance(value, torch.Tensor) else torch.as_tensor(value, device="cpu")).detach()
+        return _as_tensor(value).detach()
     if "[]" in kind:
         value = value.tolist() if isinstance(value, np.ndarray) else value
-        return list(value) if isinstance(value, tuple | list) else [value]
+        return [_as_operand(item, "number") for item in _flattened(value)]
     if kind == "str" and not isinstance(value, str):  # a dtype
         return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else np.dtype(value).name
-    return value
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _as_tensor(value: Any, dtype: Any = None) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, np.ndarray):
+        value = value.copy()  # torch refuses a flipped array, and warns of a read-only one
+    return torch.as_tensor(list(value) if isinstance(value, range) else value, dtype=dtype, device="cpu")
 
 
 def _named(name: str, operands: tuple[Any, ...]) -> dict[str, Any]:
@@ -123,9 +150,8 @@ def _fake(name: str, *operands: Any) -> Any:
         return tuple(map(stand_in, value)) if isinstance(value, tuple) else value
 
     named = {key: stand_in(value) for key, value in _named(name, operands).items()}
-    named |= {
-        key: 0 for key in THRESHOLDS if key in named and type(named[key]) is not Placeholder
-    }  # no shape needs them
+    # No shape depends on a threshold, which may be symbolic.
+    named |= {key: 0 for key in THRESHOLDS if key in named and type(named[key]) is not Placeholder}
     planned = PUBLIC[name].results_of(named)
     count = torch.library.get_ctx().new_dynamic_size() if planned[0].has_unknown_length else None
     shapes = [[count if size is None else derivation.follow(size) for size in result.shape] for result in planned]
@@ -154,9 +180,8 @@ def _batched(name: str, info: Any, axes: tuple[Any, ...], *operands: Any) -> tup
     return (results[0], 0) if len(results) == 1 else (tuple(results), (0,) * len(results))
 
 
-_DATA_DEPENDENT = {
-    name for name in _TYPES if "out" not in PUBLIC[name].parameters
-}  # or it could be given arrays to fill
+# Every operation takes `out`, unless the length of its results depends on the pixels.
+_DATA_DEPENDENT = {name for name in _TYPES if "out" not in PUBLIC[name].parameters}
 
 
 def _register(name: str) -> None:

@@ -37,6 +37,12 @@ def test_vmap_makes_one_batch(array, outer):
     assert str(jax.make_jaxpr(nested)(pictures)).count("_callback[") == 1
 
 
+def test_an_option_may_be_a_jax_array_from_outside_the_trace(array):
+    mean = array(np.float32([0.25, 0.5, 0.75]))
+    packed = jax.jit(lambda image: tc.pack_chw(image, mean=mean))(array(OTHER))
+    assert_same(packed, tc.pack_chw(OTHER, mean=(0.25, 0.5, 0.75)))
+
+
 def test_thresholds_alone_may_be_traced(array):
     lows = np.float32([50, 150, 250])
     swept = jax.jit(jax.vmap(lambda low: tc.canny(TRACED, low, HIGH)))(array(lows))

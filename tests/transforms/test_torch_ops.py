@@ -10,6 +10,7 @@ from programs import run_program
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 from traced_calls import CALLS, answers, everything
 
 import taichi_canny as tc
@@ -18,6 +19,7 @@ from taichi_canny.transforms import torch_ops
 pytestmark = pytest.mark.backend("cpu", "cuda")
 
 TRACED, OTHER = scene(24, 36, 3), scene(24, 36, 3, seed=1)
+MEAN = torch.tensor([0.25, 0.5, 0.75])
 
 
 @pytest.fixture
@@ -171,6 +173,52 @@ def test_out_is_filled_and_no_result_requires_grad(tensor):
 def test_what_a_tracer_cannot_record_raises(call, tensor):
     with pytest.raises(TypeError, match="torch"):
         make_fx(call)(tensor(TRACED))
+
+
+@pytest.mark.filterwarnings("ignore")  # torch's own, about jit.trace
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda image: tc.canny(image, [image.min(), image.max(), 9], HIGH, layout="HWB"),
+        lambda image: tc.pack_chw(image, mean=image.float().mean()),
+        lambda image: tc.resize(image, (image.shape[1] // 2, 8)),
+    ],
+)
+def test_jit_trace_refuses_a_tensor_whose_value_it_would_fix(call, tensor):
+    with pytest.raises(TypeError, match="torch cannot record"):
+        torch.jit.trace(call, tensor(TRACED))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda image: tc.canny(image, np.float32(LOW), np.int64(HIGH)),
+        lambda image: tc.canny(image, range(3), HIGH, layout="HWB"),
+        lambda image: tc.canny(image, LOW, HIGH, mask=(OTHER[..., 0] > 99)[::-1]),
+        lambda image: tc.canny(image, LOW, HIGH, out=np.empty((24, 36), np.uint8)),
+        lambda image: tc.pack_chw(image, mean=MEAN),
+    ],
+)
+def test_any_eager_call_works_under_a_mode_that_only_watches_and_under_compile(call, tensor):
+    image = tensor(TRACED)
+    expected = torch.as_tensor(call(image)).cpu().numpy()
+    with FlopCounterMode(display=False):
+        watched = call(image)
+    assert_same(watched, expected)
+    assert_same(torch.compile(call, backend="aot_eager")(image), expected)
+
+
+def test_compile_never_follows_a_call_into_taichi(tmp_path):
+    source = """
+        import torch
+
+        def edges(image):
+            return tc.canny(tc.upload(image), 100, 200, l2=True).numpy()
+
+        assert np.array_equal(torch.compile(edges, backend="eager")(torch.from_numpy(STEP)), COLUMN)
+        assert torch._dynamo.utils.counters["frames"]["total"] < 30
+    """
+    run_program(tmp_path, source)
 
 
 def test_a_wrong_argument_raises_while_tracing_and_points_refuse_vmap(tensor):

@@ -153,7 +153,7 @@ class CudaDevice(Device):
     def note_use(self, buffer: Buffer, stream: Stream) -> None:
         """The default stream is never destroyed, so an event on it can wait until another stream needs one."""
         if buffer.last_use or stream is not self.default_stream:
-            self._forget_use(buffer)
+            self._take_over(stream, buffer)  # another thread may have used it while this call waited or copied
             buffer.last_use = stream, self.gpu.recorded_event(stream.handle)
 
     def _forget_use(self, buffer: Buffer) -> None:
@@ -162,7 +162,7 @@ class CudaDevice(Device):
             self.gpu.spare_events.append(last_use[1])
 
     def _take_over(self, stream: Stream, buffer: Buffer) -> None:
-        """A stream's pool is about to reuse a buffer, which another stream may have had last."""
+        """Make a stream wait for any other that had the buffer last."""
         if buffer.last_use and buffer.last_use[0] is not stream:
             self.wait_for_buffer(buffer, stream.handle)
         self._forget_use(buffer)
@@ -250,7 +250,9 @@ class CudaDevice(Device):
         self._release_borrowed()
 
     def _new_pool(self) -> Pool:
-        return Pool(self._allocate, self._free, self._settle, make_room=self.empty_cache)
+        pool = Pool(self._allocate, self._free, self._settle, make_room=self.empty_cache)
+        pool.before_growth = lambda growing: self._streams.trim_others(self.pool, growing)
+        return pool
 
     def _allocate(self, nbytes: int) -> Buffer:
         try:

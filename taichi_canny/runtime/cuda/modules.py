@@ -113,9 +113,8 @@ class Modules:
             raise self._no_child
         try:
             code, tasks = self.compiler.compile(variant)
-        except (RuntimeError, ChildProcessError) as error:
+        except ChildProcessError as error:
             self._no_child = error
-            self.compiler.stop()
             raise
         code = ptx.with_arguments(ptx.require_target(code, self._target), variant.kernel.block.size)
         artifact = Artifact(ptx.with_overlap(code) if self._overlaps else code, tasks)

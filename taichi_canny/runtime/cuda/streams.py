@@ -3,15 +3,16 @@
 import ctypes
 import functools
 import sys
+from collections import OrderedDict
 from collections.abc import Callable
 from ctypes import byref, c_int, c_uint64, c_void_p
 from typing import Any
 
 from taichi_canny.runtime.cuda.driver import driver
 from taichi_canny.runtime.device import Stream
-from taichi_canny.runtime.pool import Buffer, Pool
+from taichi_canny.runtime.pool import IDLE_BYTES, Buffer, Pool
 
-MAX_STREAMS = 64  # with a pool. The others' pools are emptied
+MAX_STREAMS = 64  # with a pool. Those used longest ago lose theirs
 _NO_DESTRUCTOR_SYNC = _MOVE_REFERENCE = 1
 
 
@@ -48,7 +49,7 @@ class Streams:
 
     def __init__(self, new_pool: Callable[[], Pool], take_over: Callable[[Stream, Buffer], None]) -> None:
         self._new_pool, self._take_over = new_pool, take_over
-        self._live: dict[int, Stream] = {}
+        self._live: OrderedDict[int, Stream] = OrderedDict()
         self._captures: dict[tuple[int, int], Capture] = {}
         self._retired: list[Pool] = []  # until their last buffers have come back
         self._status, self._id = c_int(), c_uint64()
@@ -63,14 +64,27 @@ class Streams:
         self._id.value = handle
         if cuda.cuStreamGetId:
             cuda.cuStreamGetId(stream, byref(self._id))
-        found = self._live.get(key := self._id.value)
-        if found is None:
-            found = self._live[key] = Stream(self._new_pool(), handle)
-            found.pool.take_over = functools.partial(self._take_over, found)
-            if len(self._live) > MAX_STREAMS:
-                self._retired.append(self._live.pop(next(iter(self._live))).pool)
+        if found := self._live.get(key := self._id.value):
+            self._live.move_to_end(key)
+            return found
+        found = self._live[key] = Stream(self._new_pool(), handle)
+        found.pool.take_over = functools.partial(self._take_over, found)
+        if len(self._live) > MAX_STREAMS:
+            self._retired.append(self._live.popitem(last=False)[1].pool)
+            if len(self._retired) > MAX_STREAMS:  # freeing waits for every stream, so it is seldom done
                 self._empty_retired()
         return found
+
+    def trim_others(self, default_pool: Pool, growing: Pool) -> None:
+        """Keep the idle memory of all the other pools within one pool's limit, starting with the least recent."""
+        pools = [*self._retired, *(stream.pool for stream in self._live.values()), default_pool]
+        others = [pool for pool in pools if pool is not growing]
+        for pool in others:
+            pool.collect()
+        for pool in others:
+            if (excess := sum(each.idle_bytes for each in others) - IDLE_BYTES) <= 0:
+                break
+            pool.trim(max(pool.idle_bytes - excess, 0))
 
     def empty_pools(self) -> None:
         while pools := self._pools_of_a_gone_graph():

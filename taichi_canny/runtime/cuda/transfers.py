@@ -26,6 +26,7 @@ PINNED_QUARANTINE = 8, 2**26  # buffers and bytes
 RING_BYTES = 2**25
 MAX_IDLE_RINGS = 8
 SLAB_BYTES = 2**24
+PER_THREAD_STREAM = 2  # a handle that names another stream on each thread
 WRITE_COMBINED = 4  # such memory bypasses the caches, from which the GPU would fetch at a third of the speed
 
 
@@ -134,7 +135,10 @@ class _UploadRing:
             start = self._reserve(size)
             try:
                 send = functools.partial(_send, target + first, self._address + start, source + first, handle)
-                self._threads.share(send, size)
+                if handle == PER_THREAD_STREAM:
+                    send(0, size)
+                else:
+                    self._threads.share(send, size)
             finally:
                 self._in_flight.append((start, start + size, self._gpu.recorded_event(handle)))
 
