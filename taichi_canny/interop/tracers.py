@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-DYNAMO = "torch._dynamo.eval_frame"  # the module of torch.compile that hooks into Python's calls
 
 
 class TracedByTorch(Exception):
@@ -42,13 +41,23 @@ def stop_if_torch_is_watching() -> None:
         raise TracedByTorch
 
 
+def dynamo_is_loaded() -> bool:
+    """Dynamo is the part of torch.compile that follows Python's calls."""
+    return "torch._dynamo.eval_frame" in sys.modules
+
+
+# As `torch.compiler.assume_constant_result` does. Following the call would fail whenever it imported a module.
+dynamo_is_loaded._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def hidden_from_dynamo(function: Function) -> Function:
     """torch.compile follows every call below a compiled function, even after a graph break. It would break Taichi."""
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        if DYNAMO in sys.modules:
-            torch = sys.modules["torch"]
+        if dynamo_is_loaded():
+            import torch
+
             if torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback():
                 return torch.compiler.disable(function)(*arguments, **options)
         return function(*arguments, **options)

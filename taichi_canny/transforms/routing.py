@@ -2,10 +2,9 @@
 
 import functools
 import inspect
-import sys
 from typing import Any
 
-from taichi_canny.interop.tracers import DYNAMO, Function, TracedByJax, TracedByTorch, hidden_from_dynamo
+from taichi_canny.interop.tracers import Function, TracedByJax, TracedByTorch, dynamo_is_loaded, hidden_from_dynamo
 from taichi_canny.transforms.signature import PUBLIC, Signature
 
 
@@ -17,9 +16,11 @@ def transformable(function: Function) -> Function:
     @functools.wraps(function)
     def route(*arguments: Any, **options: Any) -> Any:
         try:
-            if DYNAMO not in sys.modules:
+            if not dynamo_is_loaded():
                 return function(*arguments, **options)
-            if not sys.modules["torch"].compiler.is_dynamo_compiling():
+            import torch
+
+            if not torch.compiler.is_dynamo_compiling():
                 return hidden(*arguments, **options)
             through = _through_torch
         except TracedByTorch:

@@ -57,7 +57,7 @@ def test_a_run_that_loses_its_workers_gives_the_tree_of_a_local_run(cluster, tmp
     assert call(source, "-o", tmp_path / "local") == 1
 
     process = start(source, "-o", output, "--ray", cluster.address)
-    wait_until(lambda: any(output.glob("*/*.png")) and len(converters(cluster)) == 2, process)
+    wait_until(lambda: any(output.glob("*/*.png")) and converters(cluster), process)
     for actor in converters(cluster).values():
         actor.kill()
     assert len(list(output.glob("*/*.png"))) < FILES

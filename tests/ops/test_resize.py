@@ -197,10 +197,10 @@ def test_large_areas_of_regions_and_batches_fill_only_their_part_of_out(rng):
 @pytest.mark.usefixtures("small_grid")
 def test_no_item_of_an_area_resize_takes_much_more_than_a_row_or_a_column(device, monkeypatch, size):
     monkeypatch.setattr(device, "grid", device.grid._replace(workers=2**12))  # so that items need not be bundled
-    launches, launch = [], Builder.launch
+    frame, launches, launch = tc.upload(np.zeros((720, 1280), np.uint8)), [], Builder.launch
     monkeypatch.setattr(Builder, "launch", lambda *args, **named: launches.append(named) or launch(*args, **named))
     with tc.profile() as receipt:
-        tc.resize(tc.upload(np.zeros((720, 1280), np.uint8)), size, "area")
+        tc.resize(frame, size, "area")
     for named in launches:
         terms = named["src"].nbytes if named["src"] else named["sums"].nbytes // 4
         assert terms / named["strips"]["count"] <= 1280

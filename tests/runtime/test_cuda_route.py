@@ -59,6 +59,7 @@ def entries(tmp_path):
 
 def test_ten_variants_start_one_compiler_and_the_next_process_none(compilers_started):
     source = """
+    tc.runtime.cuda.compiler_process.IDLE_SECONDS = 600  # however busy the machine is
     picture = scene(21, 36)
     for size in range(1, 11):
         assert np.array_equal(tc.dilate(picture, size), cv2.dilate(picture, np.ones((size, size))))
@@ -169,8 +170,9 @@ def test_no_compiler_outlives_a_data_loaders_worker(cuda_driver, tmp_path):
 def test_an_idle_compiler_ends_and_another_starts_when_needed(compilers_started):
     source = """
     import psutil, time
-    tc.runtime.cuda.compiler_process.IDLE_SECONDS = 0.01
     check()
+    tc.runtime.cuda.compiler_process.IDLE_SECONDS = 0.01
+    assert np.array_equal(tc.resize(STEP, (16, 16), "nearest"), STEP)
     while psutil.Process().children():
         time.sleep(0.01)
     assert np.array_equal(tc.dilate(STEP, 1), STEP)

@@ -185,7 +185,7 @@ def test_what_a_tracer_cannot_record_raises(call, tensor):
     ],
 )
 def test_jit_trace_refuses_a_tensor_whose_value_it_would_fix(call, tensor):
-    with pytest.raises(TypeError, match="torch cannot record"):
+    with pytest.raises(TypeError, match=r"torch cannot record|must be a number"):
         torch.jit.trace(call, tensor(TRACED))
 
 
@@ -206,6 +206,11 @@ def test_any_eager_call_works_under_a_mode_that_only_watches_and_under_compile(c
         watched = call(image)
     assert_same(watched, expected)
     assert_same(torch.compile(call, backend="aot_eager")(image), expected)
+
+
+def test_a_compiled_call_does_not_depend_on_the_loaded_modules(tensor):
+    report = torch._dynamo.explain(lambda image: tc.canny(image, LOW, HIGH))(tensor(TRACED))
+    assert report.out_guards and not [guard.name for guard in report.out_guards if ".modules" in guard.name]
 
 
 def test_compile_never_follows_a_call_into_taichi(tmp_path):

@@ -10,8 +10,8 @@ import os
 import pickle
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -57,11 +57,18 @@ def _compile(source_digest: str, module: str, name: str, constants: tuple[Any, .
     return text.rstrip("\0"), tasks
 
 
+def _import_taichi_while_cuda_starts() -> None:
+    """Each takes about as long. The environment is set first, since changing it can crash a thread that reads it."""
+    with startup.import_settings(), ThreadPoolExecutor(1) as thread:
+        thread.submit(lambda: Gpu(0).context)
+        importlib.import_module("taichi")
+
+
 def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Taichi prints
-    threading.Thread(target=lambda: Gpu(0).context).start()  # which takes about as long as importing Taichi
     with contextlib.suppress(Exception):  # the first request tries again, and reports the cause
+        _import_taichi_while_cuda_starts()
         _taichi()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         try:

@@ -71,8 +71,14 @@ def remove_private_cache() -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@contextlib.contextmanager
+def import_settings() -> Iterator[None]:
+    with _with_a_cache_home(), _environment(ENABLE_TAICHI_HEADER_PRINT="False"):
+        yield
+
+
 def import_taichi() -> Any:
-    with undisturbed(), _with_a_cache_home(), _environment(ENABLE_TAICHI_HEADER_PRINT="False"):
+    with undisturbed(), import_settings():
         try:
             import taichi
         except ImportError as error:
