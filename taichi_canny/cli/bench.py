@@ -1,6 +1,7 @@
 """`taichi-canny bench`: race every working backend against the libraries that are installed."""
 
 import argparse
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -67,7 +68,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for option, path, suffix in (("--output", given.output, ".json"), ("--chart", given.chart, ".svg")):
         if path and path.suffix.lower() != suffix:
             parser.error(f"{option} must name a {suffix} file")
-        if path and not path.parent.is_dir():
+        if path and not os.path.isdir(path.parent):
             parser.error(f"{option}: there is no folder {table.plain(path.parent)}")
     if given.output and not given.chart:
         given.chart = given.output.with_suffix(".svg")

@@ -5,7 +5,7 @@ import io
 import cv2
 import numpy as np
 import pytest
-from command_line import COLUMN_7, NOTHING, assert_holds, blobs, call, step
+from command_line import COLUMN_7, NOTHING, assert_holds, blobs, call, save, step, tree
 from numpy.testing import assert_array_equal
 from picture_files import chunk, orientation, read, tiff, with_chunks
 from PIL import Image
@@ -130,3 +130,36 @@ def test_value_range_is_refused_where_the_low_bits_are_out_of_reach():
     contents = tiff(TWELVE_BITS[..., [0, 1, 2, 2]], photometric="separated")
     with pytest.raises(FileError, match="this kind of 16-bit colour"):
         read(contents, (0, 4095))
+
+
+def encoded(pixels, format_name, **options):
+    Image.fromarray(pixels).save(file := io.BytesIO(), format_name, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("pixels", [RGB, GRAY], ids=["colour", "gray"])
+def test_a_picture_that_is_closed_before_its_last_row_is_refused(tmp_path, capsys, pixels):
+    jpeg, header = encoded(pixels, "JPEG", quality=95), encoded(pixels, "PNG")[:33]
+    (tmp_path / "a.jpg").write_bytes(jpeg[: len(jpeg) * 3 // 4] + jpeg[-2:])
+    (tmp_path / "b.png").write_bytes(header + encoded(pixels[:20], "PNG")[33:])
+    save(tmp_path / "gray.jpg", np.full_like(pixels, 128))
+    save(tmp_path / "black.png", pixels * 0)
+    assert call(tmp_path, "-o", tmp_path / "out") == 1
+    assert capsys.readouterr().err.count("is truncated") == 2
+    assert set(tree(tmp_path / "out")) == {"gray.png", "black.png"}
+
+
+@pytest.mark.parametrize("zeros", [1, 2, 100])
+def test_zeros_may_stand_for_a_jpegs_end_marker_but_not_for_its_pixels(zeros):
+    for seed in range(20):
+        jpeg = encoded(blobs(seed), "JPEG", quality=100)
+        assert_array_equal(read(jpeg[:-2] + bytes(zeros)), read(jpeg))
+    with pytest.raises(FileError, match="truncated"):
+        read(jpeg[:-900] + bytes(900 + zeros))
+
+
+def test_an_unsupported_picture_without_a_suffix_is_named(tmp_path, capsys):
+    (tmp_path / "IM0001").write_bytes(bytes(128) + b"DICM")
+    save(tmp_path / "a.png", RGB)
+    assert call(tmp_path, "-o", tmp_path / "out") == 1
+    assert "IM0001: DICOM pictures are not supported" in capsys.readouterr().err

@@ -110,3 +110,35 @@ def test_files_of_the_first_release_are_known_as_ours_and_redone(here, capsys):
     assert call("bench", "in/step.png", "--backend", "cpu") == 0
     unchanged = {name for name, _ in old.items() & tree(here).items()}
     assert unchanged == {"in/step.png", "in/clip.mkv", "README.md", ".gitattributes"}
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".mp4"])
+def test_a_video_trimmed_from_an_output_is_the_users(tmp_path, suffix):
+    av = pytest.importorskip("av")
+    source, mine = clip(tmp_path / "a.mkv", [blobs(), blobs(1)]), tmp_path / f"mine{suffix}"
+    output = mine.with_stem("edges")
+    assert call(source, "-o", output) == 0
+    with av.open(str(output)) as whole, av.open(str(mine), "w") as trimmed:
+        trimmed.metadata.update(whole.metadata)
+        stream, packet = trimmed.add_stream_from_template(whole.streams.video[0]), next(whole.demux())
+        packet.stream = stream
+        trimmed.mux(packet)
+    before = mine.read_bytes()
+    assert [call(source, "-o", mine, "--low", low) for low in (100, 50)] == [1, 1]
+    assert mine.read_bytes() == before
+
+
+@pytest.mark.parametrize("order", [("scan.tif", "scan.jpg"), ("scan.jpg", "scan.tif")])
+def test_an_input_removes_no_output_of_another_with_its_stem(tmp_path, order):
+    tifffile.imwrite(fill(tmp_path, "scan.jpg") / "scan.tif", np.stack([blobs()] * 2), photometric="rgb")
+    assert [call(tmp_path / name, "-o", tmp_path / "out") for name in order] == [0, 0]
+    assert set(tree(tmp_path / "out")) == {"scan.png", "scan.pages/000001.png", "scan.pages/000002.png"}
+
+
+def test_a_link_after_two_dots_is_still_a_link(tmp_path, monkeypatch):
+    monkeypatch.chdir(fill(tmp_path, "keep/photo.png", "work/a.png") / "work")
+    before = tree(tmp_path / "keep")
+    for name in ("in.png", "out.png"):
+        (tmp_path / name).symlink_to(tmp_path / "keep/photo.png")
+    assert call("a.png", "-o", "../out.png", "--overwrite") == call("../in.png", "-o", "edges") == 0
+    assert (tree(tmp_path / "keep"), set(tree(Path("edges")))) == (before, {"in.png"})

@@ -164,9 +164,10 @@ def _check_mask(path: Path) -> None:
 def _absolute(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    path = Path(text)
-    # Links keep their own names, except where `..` must follow one to mean what the shell means.
-    return path.resolve() if ".." in path.parts else path.absolute()
+    parts = Path(text).parts
+    # Links keep their own names, except before a `..`, which must follow them to mean what the shell means.
+    followed = max((index + 1 for index, part in enumerate(parts) if part == ".."), default=0)
+    return Path(os.path.realpath(Path(*parts[:followed])), *parts[followed:]) if followed else Path(text).absolute()
 
 
 def _number(text: str) -> float:

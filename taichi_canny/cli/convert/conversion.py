@@ -52,7 +52,8 @@ def convert(planned: PlannedFile, settings: Settings, detect: Detect) -> Outcome
     started = time.perf_counter()
     try:
         with snapshot_of(planned.source) as source:
-            _Conversion(planned, source, settings, detect, records.record_of(source.sha256, settings), outcome).run()
+            record = records.record_of(planned.source, source.sha256, settings)
+            _Conversion(planned, source, settings, detect, record, outcome).run()
     except OSError as error:
         outcome.failure = f"cannot be read: {cause_of(error)}"
     except Exception as error:
@@ -85,14 +86,15 @@ class _Conversion:
     def _from_picture(self, picture: PictureFile) -> None:
         planned = self.planned
         readers = [partial(picture.read, page, self.settings.value_range) for page in picture.pages]
+        is_from_this_input = partial(records.is_made_from, planned.source)
         if len(readers) == 1:
             self._write_pngs([(planned.target, readers[0])])
             if not planned.is_named:
-                self._remove_pages_after(0)
+                self._remove_pages_after(0, is_from_this_input)
         else:
             self._write_sequence(readers)
             if not planned.is_named:
-                self._remove_if_ours(planned.target)
+                self._remove_if(is_from_this_input, planned.target)
 
     def _from_video(self, video: Any) -> None:
         target = self.planned.target
@@ -111,7 +113,7 @@ class _Conversion:
     def _write_sequence(self, readers: Iterable[Callable[[], Batch]]) -> None:
         self.outcome.sequence = self.planned.sequence
         count = self._write_pngs((self.planned.numbered(number), read) for number, read in enumerate(readers, 1))
-        self._remove_pages_after(count)
+        self._remove_pages_after(count, records.is_ours)
 
     def _write_pngs(self, pages: Iterable[tuple[Path, Callable[[], Batch]]]) -> int:
         """Write the pages that are due, and return how many there are in all."""
@@ -161,20 +163,20 @@ class _Conversion:
             self.outcome.written += len(labels)
             self.outcome.blank += sum(not edges.max() for edges in detection.edges)
 
-    def _remove_pages_after(self, count: int) -> None:
+    def _remove_pages_after(self, count: int, is_stale: Callable[[Path], bool]) -> None:
         """Pages left from an earlier, longer version of the input would pass for part of this one."""
         self.source.check_unchanged()
         folder = self.planned.sequence
         if os.path.isdir(folder):
             for path in folder.glob("*.png"):
                 if path.stem.isdecimal() and int(path.stem) > count:
-                    self._remove_if_ours(path)
+                    self._remove_if(is_stale, path)
             with suppress(OSError):
                 folder.rmdir()
 
-    def _remove_if_ours(self, path: Path) -> None:
+    def _remove_if(self, is_stale: Callable[[Path], bool], path: Path) -> None:
         with suppress(FileNotFoundError):  # another run was quicker
-            if records.is_ours(path):
+            if is_stale(path):
                 when_free(path.unlink)
                 self.outcome.removed += 1
 

@@ -150,6 +150,8 @@ class _Search:
             found.files[path] = True
         elif suffix in formats.UNSUPPORTED_SUFFIXES:
             found.failures[path] = f"{suffix} pictures are not supported; export it as PNG, TIFF or JPEG"
+        elif is_regular and (name := pictures.unsupported_format(path)):
+            found.failures[path] = f"{name} pictures are not supported; export it as PNG, TIFF or JPEG"
         else:
             found.skipped += 1
 

@@ -14,13 +14,19 @@ from taichi_canny.cli.files.outputs import read_start, when_free
 _PREFIX = '{"taichi-canny": '  # the same in every version
 
 
-def record_of(input_sha256: str, settings: Settings) -> str:
+def record_of(source: Path, input_sha256: str, settings: Settings) -> str:
     """Equal records mean equal outputs. An input is known by its content, as copies keep or reset times at will."""
-    return json.dumps({"taichi-canny": RECORD_VERSION, "input_sha256": input_sha256, "settings": asdict(settings)})
+    origin = {"input_suffix": source.suffix, "input_sha256": input_sha256}
+    return json.dumps({"taichi-canny": RECORD_VERSION, **origin, "settings": asdict(settings)})
 
 
 def is_ours(path: Path) -> bool:
     return _read(path).startswith(_PREFIX)
+
+
+def is_made_from(source: Path, path: Path) -> bool:
+    """For an output that has the source's stem, which `scan.tif` and `scan.jpg` would share."""
+    return (record := _read(path)).startswith(_PREFIX) and f'"input_suffix": {json.dumps(source.suffix)},' in record
 
 
 def is_up_to_date(path: Path, record: str) -> bool:

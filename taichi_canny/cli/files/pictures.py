@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +17,17 @@ from taichi_canny.cli.files import formats, readers
 from taichi_canny.cli.files.readers import pillow, unsupported
 from taichi_canny.cli.files.samples import MAX_PIXELS, Decoder, Samples, check_size
 
-__all__ = ["MAX_PIXELS", "Batch", "PictureFile", "check_size", "has_picture_signature", "levels", "shown", "upright"]
+__all__ = [
+    "MAX_PIXELS",
+    "Batch",
+    "PictureFile",
+    "check_size",
+    "has_picture_signature",
+    "levels",
+    "shown",
+    "unsupported_format",
+    "upright",
+]
 
 logging.getLogger("imagecodecs").disabled = True  # it warns of what viewers ignore, and raises the rest
 
@@ -65,6 +75,15 @@ def has_picture_signature(path: Path) -> bool:
             return _identify(file.read(_HEAD_BYTES), formats.SIGNATURES) in formats.SELF_EVIDENT_FORMATS
     except OSError as error:
         return not isinstance(error, PermissionError)  # reading it will name any other fault
+
+
+def unsupported_format(path: Path) -> str:
+    """The name of the format, if the file is a picture that cannot be read, or else ""."""
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+        # Two bytes are too little to go by among files of any kind.
+        return "" if head.startswith(b"\xff\x0a") else _identify(head, formats.UNSUPPORTED_SIGNATURES)
+    return ""
 
 
 class PictureFile:

@@ -3,11 +3,14 @@
 import io
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import BinaryIO
+
+from PIL.ImageFile import ImageFile
 
 from taichi_canny.cli.errors import FileError
 from taichi_canny.cli.files.readers import pillow, unsupported
-from taichi_canny.cli.files.samples import Decoder
+from taichi_canny.cli.files.samples import Decoder, Samples
 
 # A marker with a segment. The others are padding, restarts, and the start and end of the picture.
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
@@ -37,12 +40,23 @@ def pages(file: BinaryIO) -> list[Decoder]:
         raise FileError("is truncated (it ends before its pixels begin)")
 
     has_end = contents.rfind(_END, start) > 0
+    if not has_end and contents.endswith(b"\0"):  # padding would decode as pixels, but its first zero may be data
+        contents = contents.rstrip(b"\0") + b"\0"
     essentials = b"".join([*header, memoryview(contents)[start:], b"" if has_end else _END])
     image = pillow.open_image(io.BytesIO(essentials))
     if not has_end:
         _refuse_if_pixels_are_missing(essentials, image.mode)
     image.decodermaxblock = len(essentials)  # libjpeg's arithmetic decoder cannot wait for a further block
-    return pillow.frames(image, metadata)
+    return [partial(_decode, image, metadata, essentials)]
+
+
+def _decode(image: ImageFile, metadata: dict[str, bytes], essentials: bytes) -> Samples:
+    """Where the end marker comes too soon, libjpeg fills the rest of a one-scan picture with middle gray."""
+    samples = pillow.decode(image, 0, metadata)
+    last_pixel = image.crop((image.width - 1, image.height - 1, *image.size))
+    if set(last_pixel.tobytes()) <= {127, 128} and "premature end" in _first_warning(essentials, image.mode):
+        raise FileError("is truncated (its pixels end too soon)")
+    return samples
 
 
 def _segments(contents: bytes) -> Iterator[tuple[int, int, bytes]]:
@@ -56,8 +70,6 @@ def _segments(contents: bytes) -> Iterator[tuple[int, int, bytes]]:
 
 def _refuse_if_pixels_are_missing(contents: bytes, mode: str) -> None:
     """Given an end marker, libjpeg makes up whatever is missing: with a warning inside a scan, or none between two."""
-    import simplejpeg  # which raises that warning, where Pillow drops it
-
     unfinished: set[tuple[int, int]] | None = None
     for marker, _, body in _segments(contents):
         if marker in _HUFFMAN_FRAMES:  # with other codings there is no warning, and so no telling
@@ -67,4 +79,15 @@ def _refuse_if_pixels_are_missing(contents: bytes, mode: str) -> None:
             unfinished -= {(component, frequency) for component in body[1:-3:2] for frequency in range(first, last + 1)}
     if unfinished != set():
         raise FileError("is truncated (it ends before its last scan)")
-    simplejpeg.decode_jpeg(contents, "CMYK" if mode == "CMYK" else "RGB", min_width=1, min_height=1, strict=True)
+    if (warning := _first_warning(contents, mode)) and " 1 extraneous bytes before marker 0xd9" not in warning:
+        raise FileError(f"is corrupt or truncated ({warning})")
+
+
+def _first_warning(contents: bytes, mode: str) -> str:
+    import simplejpeg  # which raises libjpeg's warnings, where Pillow drops them
+
+    try:
+        simplejpeg.decode_jpeg(contents, "CMYK" if mode == "CMYK" else "RGB", min_width=1, min_height=1, strict=True)
+    except ValueError as error:
+        return str(error)
+    return ""

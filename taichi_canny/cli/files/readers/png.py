@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO
 
+from PIL.ImageFile import ImageFile
+
 from taichi_canny.cli.errors import FileError
 from taichi_canny.cli.files.readers import pillow
 from taichi_canny.cli.files.samples import Decoder, Samples, check_size, split_alpha
@@ -40,7 +42,22 @@ def pages(file: BinaryIO) -> list[Decoder]:
         raise FileError("is truncated (frames of its animation are missing)")
     if page_count == 1 and essentials.getbuffer()[24] == 16 and image.mode in ("RGB", "RGBA"):
         return [partial(_decode_deep_colour, essentials.getvalue(), pillow.orientation(metadata))]
-    return pillow.frames(image, metadata)
+    return [partial(_decode_still, image, metadata, essentials)] if page_count == 1 else pillow.frames(image, metadata)
+
+
+def _decode_still(image: ImageFile, metadata: dict[str, Any], essentials: io.BytesIO) -> Samples:
+    """Where valid data ends too soon, Pillow leaves zeros. libpng raises, so it is asked when that may be so."""
+    samples = pillow.decode(image, 0, metadata)
+    last_row = image.crop((0, image.height - 1, *image.size))
+    if image.info.get("interlace") or not any(last_row.tobytes()):
+        import imagecodecs
+
+        try:
+            imagecodecs.png_decode(essentials.getvalue())
+        except imagecodecs.PngError as error:
+            if "Not enough image data" in str(error):
+                raise FileError("is truncated (it lacks some of its rows)") from error
+    return samples
 
 
 def _chunks(file: BinaryIO) -> Iterator[tuple[bytes, int]]:

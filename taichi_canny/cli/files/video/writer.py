@@ -113,9 +113,11 @@ def read_record(path: Path) -> str:
     """The comment where `VideoWriter` puts its record, or "" if there is none."""
     try:
         with path.open("rb") as file, open_container(file) as container:
-            return container.metadata.get("comment") or container.metadata.get("COMMENT", "")
+            tags = {name.lower(): value for name, value in container.metadata.items()}
     except (av.FFmpegError, OSError):
         return ""
+    # A program that trims or encodes our output copies its comment, but signs with a version. Under bitexact we do not.
+    return tags.get("comment", "") if tags.get("encoder", "Lavf") == "Lavf" else ""
 
 
 def is_whole(path: Path) -> bool:
