@@ -79,7 +79,7 @@ class _Torch(Kind):
         where = torch.device("cpu") if spec.place is Place.HOST else torch.device("cuda", device.cuda_ordinal)
         empty = functools.partial(torch.empty, spec.shape, dtype=getattr(torch, spec.dtype), device=where)
         if spec.place is not Place.HOST and not device.has_siblings:
-            # What torch's own compiler calls, in half the time. It takes no device, and old versions lack it.
+            # What torch's own compiler calls, which is quicker. It takes no device, and old versions lack it.
             with contextlib.suppress(AttributeError):
                 steps = tuple(stride // ITEM_BYTES[spec.dtype] for stride in spec.strides)
                 empty_strided = torch._C._dynamo.guards._empty_strided_cuda

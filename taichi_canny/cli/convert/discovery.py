@@ -148,9 +148,7 @@ class _Search:
             found.files[path] = False
         elif is_regular and suffix in formats.VIDEO_SUFFIXES:
             found.files[path] = True
-        elif suffix in formats.UNSUPPORTED_SUFFIXES:
-            found.failures[path] = f"{suffix} pictures are not supported; export it as PNG, TIFF or JPEG"
-        elif is_regular and (name := pictures.unsupported_format(path)):
+        elif name := _unsupported_name(path, is_regular):
             found.failures[path] = f"{name} pictures are not supported; export it as PNG, TIFF or JPEG"
         else:
             found.skipped += 1
@@ -160,6 +158,13 @@ def _is_link_to_folder(entry: os.DirEntry[str]) -> bool:
     if entry.is_symlink():
         return os.path.isdir(entry)
     return os.name == "nt" and getattr(entry.stat(follow_symlinks=False), "st_reparse_tag", 0) == _WINDOWS_JUNCTION
+
+
+def _unsupported_name(path: Path, is_regular: bool) -> str:
+    """What to call a picture that cannot be read: its suffix if that tells, or else its format. "" for other files."""
+    if (suffix := path.suffix.lower()) in formats.UNSUPPORTED_SUFFIXES:
+        return suffix
+    return pictures.unsupported_format(path) if is_regular else ""
 
 
 def _is_picture_by_content(path: Path) -> bool:
