@@ -14,6 +14,7 @@ from typing import Any
 
 from taichi_canny.runtime import python_child
 from taichi_canny.runtime.compiler import startup
+from taichi_canny.runtime.device import refusal
 
 SECONDS = 120.0  # the check takes a few, most of them for compiling
 _BEGAN, _SURVIVED = b"<taichi_canny began>", b"<taichi_canny survived>"
@@ -47,10 +48,7 @@ def rehearse(backend: str, name: str, driver: str, check: Callable[..., Any]) ->
     output += rest if _SURVIVED in rest else b""  # the time may have run out while this program was suspended
     if _BEGAN in output and _SURVIVED not in output:
         words = output.partition(_BEGAN)[2].decode(errors="replace").strip().rpartition("\n")[2][:300]
-        raise RuntimeError(
-            f"the {backend} driver of {name} {fate} in a trial process{words and f' ({words})'}, and is refused. "
-            "Update the driver, or choose another backend."
-        )
+        raise refusal(backend, name, f"{fate} in a trial process{words and f' ({words})'}")
     _survivors.add(driver)
 
 

@@ -12,7 +12,7 @@ from taichi_canny.runtime.compiler import containers, rhi, startup, taichi_runti
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
 from taichi_canny.runtime.cuda.device import CudaDevice
 from taichi_canny.runtime.cuda.facts import cuda_facts
-from taichi_canny.runtime.device import Device
+from taichi_canny.runtime.device import Device, refusal
 from taichi_canny.runtime.head_start import VARIABLE
 from taichi_canny.runtime.metal import metal_gpu
 from taichi_canny.runtime.rehearsal import rehearse
@@ -161,10 +161,7 @@ def _verified(candidate: Device, check: Check) -> Device:
         if candidate.verify(check):
             return candidate
         candidate.empty_cache()
-    raise RuntimeError(
-        f"the {candidate.backend} driver of {candidate.name} gave wrong edges for a known image, and is refused. "
-        "Update the driver, or choose another backend."
-    )
+    raise refusal(candidate.backend, candidate.name, "gave wrong edges for a known image")
 
 
 def after_fork() -> None:

@@ -217,6 +217,20 @@ def test_taichis_own_launch_takes_over_and_says_why(compilers_started, trouble, 
     assert cause in compilers_started.stderr
 
 
+@pytest.mark.backend("cpu")
+@pytest.mark.parametrize("fault, words", [("crash", "crashed in a trial"), ("hang", "hung for 15 seconds in a trial")])
+def test_a_driver_that_crashes_or_hangs_is_refused_and_the_program_goes_on(compilers_started, tmp_path, fault, words):
+    source = f"""
+    import psutil
+    tc.runtime.cuda.compiler_process.TRIAL_SECONDS = {15 if fault == "hang" else 600}
+    check()
+    assert tc.device().backend == "cpu" and not psutil.Process().children()
+    """
+    compilers_started(source, STAND_IN_FAULT=fault, TAICHI_CANNY_BACKEND=None)
+    assert f"the cuda driver of Stand-in 0 {words}" in compilers_started.stderr
+    assert not entries(tmp_path)
+
+
 def test_ctrl_c_while_the_compiler_works_leaves_no_stray_answer(compilers_started):
     source = """
     import signal

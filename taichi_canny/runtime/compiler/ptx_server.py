@@ -45,11 +45,21 @@ def _taichi() -> TaichiRuntime:
         return startup.running_or_started("cuda", print_kernel_asm=True, kernel_profiler=True, offline_cache=False)
 
 
-def _compile(source_digest: str, module: str, name: str, constants: tuple[Any, ...]) -> tuple[str, list[Any]]:
-    """The PTX, and for each task in order its name, its blocks and their size."""
+def _answer(source_digest: str, request: str, module: str, name: str, details: Any) -> object:
+    """`module` and `name` are those of a kernel to compile, or of a check to rehearse."""
     if source_digest != cache.source_digest():
         raise RuntimeError("the package has changed on disk since the program started")
-    variant, runtime = Variant(getattr(importlib.import_module(module), name), constants), _taichi()
+    if request == "compile":
+        return _compile(Variant(getattr(importlib.import_module(module), name), details))
+    from taichi_canny.runtime.cuda import trial  # few starts need it
+
+    trial.run(module, name, details, _compile)
+    return None
+
+
+def _compile(variant: Variant) -> tuple[str, list[Any]]:
+    """The PTX, and for each task in order its name, its blocks and their size."""
+    runtime = _taichi()
     # Variants that trace to the same code share one compiled kernel, whose PTX Taichi writes only once.
     _, compiled = runtime.compiled(variant)
     if compiled not in _answers:
@@ -80,10 +90,9 @@ def main() -> None:
     os.dup2(2, 1)  # Taichi prints
     with contextlib.suppress(Exception):  # the first request tries again, and reports the cause
         _import_taichi_while_cuda_starts()
-        _taichi()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         try:
-            answer: object = _compile(*pickle.load(sys.stdin.buffer))
+            answer = _answer(*pickle.load(sys.stdin.buffer))
         except Exception as error:
             answer = f"{type(error).__name__}: {error}"
         pickle.dump(answer, answers)

@@ -3,15 +3,20 @@
 import contextlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from taichi_canny.runtime import cache, python_child
 from taichi_canny.runtime.kernel import Variant
 
 IDLE_SECONDS = 30.0  # after which it gives its GPU memory back
+TRIAL_SECONDS = 300.0  # the trial takes a few, but many workers may be compiling at once
 _SERVER = "taichi_canny.runtime.compiler.ptx_server"
 
 Task = tuple[str, int, int]  # its name, its blocks and their size
@@ -21,6 +26,7 @@ class CompilerProcess:
     def __init__(self, ordinal: int) -> None:
         self._ordinal = ordinal
         self._process: subprocess.Popen[bytes] | None = None
+        self._last_status = 0  # with which a child ended
         self._pipes = contextlib.ExitStack()
         self._idle_timer: threading.Timer | None = None
         self._lock = threading.RLock()  # against that timer
@@ -60,25 +66,45 @@ class CompilerProcess:
 
     def compile(self, variant: Variant) -> tuple[str, list[Task]]:
         """Taichi's PTX and its tasks, or a RuntimeError that says why not."""
-        request = cache.source_digest(), variant.kernel.function.__module__, variant.kernel.name, variant.constants
-        with self._lock:
-            if self._idle_timer:
-                self._idle_timer.cancel()
+        request = "compile", variant.kernel.function.__module__, variant.kernel.name, variant.constants
+        with self._in_use():
             try:
                 answer = self._ask(request)
             except ChildProcessError:  # it may have been killed, so it gets a second chance
                 answer = self._ask(request)
-            self._stop_when_idle()
         if isinstance(answer, str):
             raise RuntimeError(answer)
         return answer
+
+    def rehearse(self, check: Callable[..., bool]) -> str | None:
+        """Have the child run the known-answer check. Says how it ended if it crashed or hung."""
+        began = time.monotonic()
+        with self._in_use():
+            try:
+                self._ask(("rehearse", check.__module__, check.__name__, TRIAL_SECONDS))
+            except RuntimeError:  # no child can run, so nothing is learnt
+                pass
+            except ChildProcessError:
+                if time.monotonic() - began >= TRIAL_SECONDS:
+                    return f"hung for {TRIAL_SECONDS:g} seconds"
+                return "crashed" if _is_crash(self._last_status) else None
+        return None
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with self._lock:
+            if self._idle_timer:
+                self._idle_timer.cancel()
+            yield
+            if self._process:
+                self._stop_when_idle()
 
     def stop(self) -> None:
         with self._lock:
             self._pipes.close()
             if self._process:
                 self._process.kill()
-                self._process.wait()
+                self._last_status = self._process.wait()
             self._process = None
 
     def _stop_when_idle(self) -> None:
@@ -87,11 +113,11 @@ class CompilerProcess:
         with contextlib.suppress(RuntimeError):  # no more threads are allowed
             self._idle_timer.start()
 
-    def _ask(self, request: object) -> str | tuple[str, list[Task]]:
+    def _ask(self, request: tuple[object, ...]) -> Any:
         try:
             self._start()
             assert self._process and self._process.stdin and self._process.stdout
-            self._process.stdin.write(pickle.dumps(request))
+            self._process.stdin.write(pickle.dumps((cache.source_digest(), *request)))
             with open(self._process.stdout.fileno(), "rb", closefd=False) as answers:
                 return pickle.load(answers)
         except BaseException as error:  # after Ctrl-C too, or its answer would be taken for the next request's
@@ -117,6 +143,13 @@ class CompilerProcess:
         theirs, ours = os.pipe()
         self._pipes.callback(os.close, ours)
         return [theirs]
+
+
+def _is_crash(status: int) -> bool:
+    """As against an error in Python, or being ended by someone else."""
+    if sys.platform == "win32":
+        return status >= 0xC0000000
+    return -status in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 
 
 def _signal_when_closed(descriptor: int, pid: int) -> None:

@@ -16,13 +16,14 @@ from taichi_canny.runtime.compiler.launch import TaichiLauncher
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
 from taichi_canny.runtime.copy_threads import Scattered
 from taichi_canny.runtime.cuda.beside_taichi import OnDefaultStream, on_default_stream, taichi_on_cuda
+from taichi_canny.runtime.cuda.compiler_process import CompilerProcess
 from taichi_canny.runtime.cuda.driver import MULTIPROCESSORS, NON_BLOCKING, THREADS_PER_MULTIPROCESSOR, Gpu, driver
 from taichi_canny.runtime.cuda.lanes import Lanes
 from taichi_canny.runtime.cuda.launch import DriverLauncher, changing_words
 from taichi_canny.runtime.cuda.modules import Modules
 from taichi_canny.runtime.cuda.streams import Capture, Streams
 from taichi_canny.runtime.cuda.transfers import PinnedMailbox, PinnedResults, Transfers
-from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Grid, Launcher, Mailbox, Run, Stream
+from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Grid, Launcher, Mailbox, Run, Stream, refusal
 from taichi_canny.runtime.kernel import Call
 from taichi_canny.runtime.locking import unlocked
 from taichi_canny.runtime.pool import Buffer, Lease, Pool
@@ -38,7 +39,7 @@ class CudaDevice(Device):
     has_addresses = copies_host_data = has_mailboxes = has_lanes = limits_registers = True
     has_ended = False
 
-    def __init__(self, ordinal: int | None) -> None:
+    def __init__(self, ordinal: int | None, compiler: CompilerProcess | None = None) -> None:
         """Without an ordinal, it takes the GPU of this thread's context."""
         cuda = self.cuda = driver()
         gpu = self.gpu = Gpu(cuda.current_gpu() if ordinal is None else ordinal)
@@ -46,7 +47,7 @@ class CudaDevice(Device):
         # Taichi compiles for two blocks on each multiprocessor.
         grid = Grid(self._multiprocessors * threads, 128, wide_stores=True, lean_block=threads // 2, half_floats=True)
         super().__init__(gpu.name, grid, self._new_pool())
-        self.cuda_ordinal, self.modules = gpu.ordinal, Modules(gpu)
+        self.cuda_ordinal, self.modules = gpu.ordinal, Modules(gpu, compiler or CompilerProcess(gpu.ordinal))
         self.has_siblings = cuda.get(c_int, cuda.cuDeviceGetCount) > 1
         version = cuda.get(c_int, cuda.cuDriverGetVersion), host.nvidia_driver()
         self._trust_key = f"the known answer, on {gpu.name} with driver {version}"
@@ -70,9 +71,12 @@ class CudaDevice(Device):
         """Once for each driver and GPU. If only the edited PTX is wrong, Taichi's own launches take over."""
         if self._is_trusted:
             return True
+        is_direct = self.modules.are_used and not self._is_watched()
+        if is_direct and (fate := self.modules.compiler.rehearse(gives_known_answer)):
+            raise refusal(self.backend, self.name, f"{fate} in a trial process")
         with self.cuda.beside_capture():
             if gives_known_answer(self):
-                if self.modules.all_loaded and self.modules.are_used and not self._is_watched():
+                if is_direct and self.modules.all_loaded:
                     cache.write(self._trust_key, b"")
                 return True
             self.modules.give_up("the driver gave wrong edges for a known image")

@@ -20,8 +20,8 @@ logger = logging.getLogger("taichi_canny")
 class Modules:
     """The modules of one GPU."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self.compiler = CompilerProcess(gpu.ordinal)
+    def __init__(self, gpu: Gpu, compiler: CompilerProcess) -> None:
+        self.compiler = compiler
         self._target, self._overlaps = min(gpu.capability, NEWEST_TARGET), gpu.capability >= _OVERLAP_CAPABILITY
         self._loaded: dict[Variant, Module | None] = {}
         self._no_child: Exception | None = None
