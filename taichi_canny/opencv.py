@@ -31,7 +31,12 @@ def Canny(*args: Any, **kwargs: Any) -> Any:
     """
     # Gradients come as two images; a threshold has fewer than two axes.
     gradients = "dx" in kwargs or "dy" in kwargs or (len(args) > 1 and len(getattr(args[1], "shape", ())) > 1)
-    return (_from_gradients if gradients else _from_image)(*args, **kwargs)
+    try:
+        return (_from_gradients if gradients else _from_image)(*args, **kwargs)
+    except ValueError as error:
+        if "Did you mean layout=" in str(error):
+            error.args = (f"{error} Only tc.canny takes a layout: opencv.Canny has just cv2's arguments.",)
+        raise
 
 
 def _from_image(

@@ -26,7 +26,7 @@ class NotInMemory(TypeError):
 def kind_of(array: Any) -> Kind:
     if found := KNOWN_TYPES.get(type(array)) or find_kind(array):
         return found
-    if is_sliceable(array):
+    if is_sliceable(array) or is_dask(array):  # or one number of Dask's
         library = type(array).__module__.partition(".")[0]
         mapped = ", or apply the stage to each chunk with map_overlap" if is_dask(array) else ""
         raise NotInMemory(

@@ -13,6 +13,7 @@ from taichi_canny.ops import edge_rules
 from taichi_canny.ops.checks import flag
 from taichi_canny.ops.deep_blur import DeepBlur
 from taichi_canny.ops.holes import MISSING, NO_HOLES, marked_by, new_alarm
+from taichi_canny.ops.taps import MAX_SIGMA
 from taichi_canny.planning import levels, transfers
 from taichi_canny.planning.builder import LEVELS, Builder
 from taichi_canny.planning.conversion import convert
@@ -20,7 +21,6 @@ from taichi_canny.planning.frames import Frames, is_interleaved, samples_of
 from taichi_canny.planning.view import View
 
 DEPTHS = (*LEVELS, "uint16", "int16")  # the dtypes that Canny takes
-MAX_SIGMA = 511  # whose window is about the blur's largest
 
 
 def arithmetic(aperture: Any, l2: Any, wide: bool) -> Arithmetic:

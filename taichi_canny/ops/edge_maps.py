@@ -48,9 +48,13 @@ def _are_nonzero(samples: np.ndarray) -> np.ndarray:
     return samples != 0
 
 
+def size_of_bits(frames: int, height: int, width: int) -> dict[str, int]:
+    """The `Size` of a batch, for kernels that read its bits."""
+    return {"frames": frames, "inner": 0, "height": height, "width": width}
+
+
 def whole_batch(edges: Frames) -> dict[str, int]:
-    """The `Size` of all its frames, for kernels that read its bits."""
-    return {"frames": math.prod(edges.batch), "inner": 0, "height": edges.height, "width": edges.width}
+    return size_of_bits(math.prod(edges.batch), edges.height, edges.width)
 
 
 def bit_words(edges: Frames) -> int:

@@ -141,7 +141,7 @@ def _index(builder: Builder, layout: Any, value_range: Any) -> None:
 
 def _indexed(builder: Builder, frames: int, height: int, width: int) -> dict[str, Any]:
     """The arguments with which a kernel finds anchors."""
-    size = {"frames": frames, "inner": 0, "height": height, "width": width}
+    size = edge_maps.size_of_bits(frames, height, width)
     return {"index": builder.array("index"), "index_at": _index_shape(frames, height, width)[0], "size": size}
 
 

@@ -6,6 +6,7 @@ import math
 Taps = dict[int, int]
 
 MAX_WINDOW = 4095
+MAX_SIGMA = 511  # for Canny's own smoothing, whose window is then about that
 _TAPS_A_SIDE = 8  # the most in one round of maxima
 # What OpenCV uses for small sizes when no sigma is given, from the centre outwards.
 _FIXED = {1: (256,), 3: (128, 64), 5: (96, 64, 16), 7: (72, 56, 28, 8), 9: (60, 51, 30, 13, 4)}

@@ -168,6 +168,40 @@ def test_lerc_keeps_its_holes(tmp_path, holes_differ):
     assert_holds(tmp_path / "edges.png", expected)
 
 
+def test_lerc_keeps_an_alpha_that_is_stored_as_a_mask(tmp_path):
+    """Encoded as libtiff does: a tile with holes, an opaque one, and one that is half transparent."""
+    colour, opaque = RGB[:32, :48], np.full((32, 16), 255, np.uint8)
+    alphas = opaque * ~HOLE[:32, 16:32], opaque, opaque // 2
+    tiles = [
+        imagecodecs.lerc_encode(colour[:, :16].copy(), masks=alphas[0] > 0),
+        imagecodecs.lerc_encode(colour[:, 16:32].copy()),
+        imagecodecs.lerc_encode(np.dstack([colour[:, 32:], alphas[2]])),
+    ]
+    rgba, form = np.dstack([colour, np.hstack(alphas)]), {"photometric": "rgb", "extrasamples": ["unassalpha"]}
+    stored = {"shape": rgba.shape, "dtype": np.uint8, "tile": (32, 16), "compression": "lerc"}
+    (tmp_path / "in").mkdir()
+    tifffile.imwrite(tmp_path / "in/lerc.tif", iter(tiles), **stored, **form)
+    tifffile.imwrite(tmp_path / "in/plain.tif", rgba, **form)
+    assert call(tmp_path / "in", "-o", tmp_path / "out", "--preview") == 0
+    assert_holds(tmp_path / "out/lerc.png", np.asarray(Image.open(tmp_path / "out/plain.png")))
+
+
+def test_sixteen_bit_lab_keeps_its_bits(tmp_path):
+    def edges_of(lab, *options):
+        tifffile.imwrite(tmp_path / "in.tif", lab, photometric="cielab")
+        assert call(tmp_path / "in.tif", "-o", tmp_path / "edges.png", "--overwrite", *options) == 0
+        return np.asarray(Image.open(tmp_path / "edges.png"))
+
+    faint = np.zeros((16, 16, 3), np.uint16)
+    faint[..., 0] = 0x8000 + 200 * (np.arange(16) > 7)  # one 8-bit level
+    assert_array_equal(edges_of(faint, *FAINT_THRESHOLDS), COLUMN_7)
+
+    shallow = Image.fromarray(RGB).convert("LAB")
+    deep = np.asarray(shallow) * np.uint16([257, 256, 256])  # a and b are signed in both
+    shown = np.split(edges_of(deep, "--preview"), 2, axis=1)[0]
+    assert np.abs(shown - np.asarray(shallow.convert("RGB"), float)).mean() < 1  # Pillow interpolates in a table
+
+
 @pytest.mark.parametrize("compression, orientation, turns", [("zlib", 1, 0), ("zlib", 6, -1), ("jpeg", 6, -1)])
 def test_what_an_internal_mask_leaves_out_is_missing(tmp_path, compression, orientation, turns):
     def converted(masks):

@@ -37,6 +37,15 @@ def test_a_weak_spiral_crosses_every_chunk(chunks):
         assert_lazily_equal(tc.canny(lazy, LOW, HIGH, **options), edges, lazy.chunks, name)
 
 
+def test_a_threshold_may_be_a_number_that_dask_has_yet_to_compute():
+    image, options, edges = spiral_case(next(iter(SPIRALS)))
+    lazy, low = da.from_array(image, 30), da.full(4, LOW).mean()
+    assert_lazily_equal(tc.canny(lazy, low, HIGH, **options), edges, lazy.chunks)
+    assert_array_equal(tc.canny(image, low, HIGH, **options), edges)
+    with pytest.raises(TypeError, match=r"low cannot be used: it is a dask.Array.* np.asarray"):
+        tc.edge_points(image, low, HIGH)
+
+
 def test_chunks_of_one_pixel(rng):
     image = rng.integers(0, 256, (9, 13), np.uint8)
     edges, lazy = tc.canny(image, 100, 800), da.from_array(image, 1)

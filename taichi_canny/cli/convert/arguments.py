@@ -13,6 +13,7 @@ from taichi_canny.cli.convert.settings import Settings
 from taichi_canny.cli.errors import FileError, cause_of
 from taichi_canny.cli.extras import video_support
 from taichi_canny.cli.files import formats
+from taichi_canny.ops.taps import MAX_SIGMA, MAX_WINDOW
 
 _EPILOG = """\
 examples:
@@ -228,8 +229,8 @@ def _positive(text: str) -> int:
 
 
 def _sigma(text: str) -> float:
-    if not 0 <= (sigma := _number(text)) < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number of pixels, 0 or more")
+    if not 0 <= (sigma := _number(text)) <= MAX_SIGMA:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number of pixels, from 0 to {MAX_SIGMA}")
     return sigma
 
 
@@ -249,4 +250,6 @@ def _blur(text: str) -> tuple[int, float]:
     size, sigma = _positive(size_text), _number(sigma_text or "0")
     if size % 2 == 0 or not 0 <= sigma < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} needs an odd size, and a sigma of 0 or more, such as 5 or 5,1.4")
+    if size > MAX_WINDOW:
+        raise argparse.ArgumentTypeError(f"{text!r} has a size over the limit of {MAX_WINDOW:,}")
     return size, sigma

@@ -64,7 +64,9 @@ class Samples:
             return as_unsigned(self.colour), 65535
         if self.white is None:
             raise FileError(f"holds {self.colour.dtype.name} samples; say what is black and white with --value-range")
-        if is_deep and self.space != "LAB":
+        if is_deep and self.space == "LAB":
+            return _lab_as_rgb(self.colour, self.white), 65535
+        if is_deep:
             colour = self.colour.astype(np.uint16, copy=False)
             return _inks_as_rgb(colour, self.white) if self.space == "CMYK" else colour, self.white
         pixels = _eight_bit(self.colour, self.white)
@@ -109,6 +111,17 @@ def _inks_as_rgb(cmyk: np.ndarray, white: int) -> np.ndarray:
     """As Pillow converts 8 bits."""
     light = (white - cmyk).astype(np.uint32)
     return ((light[..., :3] * light[..., 3:] + white // 2) // white).astype(np.uint16)
+
+
+def _lab_as_rgb(lab: np.ndarray, white: int) -> np.ndarray:
+    """By Little CMS, as Pillow converts 8 bits. Both a and b are 0 in the middle of their range."""
+    import imagecodecs
+
+    values = lab.astype(np.float32, order="C")
+    values *= np.array([100 / white, 256 / (white + 1), 256 / (white + 1)], np.float32)
+    values[..., 1:] -= 128
+    profiles = imagecodecs.cms_profile("lab4"), imagecodecs.cms_profile("srgb")
+    return imagecodecs.cms_transform(values, *profiles, colorspace="lab", outcolorspace="rgb", outdtype=np.uint16)
 
 
 def _windowed(values: np.ndarray, black: float, white: float) -> tuple[np.ndarray, int]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taichi_canny.interop.kinds import NUMPY, PIL, is_sliceable, lacks_indexing
+from taichi_canny.interop.kinds import NUMPY, PIL, is_dask, is_sliceable, lacks_indexing
 from taichi_canny.interop.placeholder import Placeholder
 from taichi_canny.ops import edge_rules
 from taichi_canny.ops.canny_input import halo
@@ -167,7 +167,7 @@ def as_indexable(array: Any) -> Any:
 
 
 def _in_memory(threshold: Any) -> Any:
-    return np.asarray(threshold) if is_sliceable(threshold) else as_indexable(threshold)
+    return np.asarray(threshold) if is_sliceable(threshold) or is_dask(threshold) else as_indexable(threshold)
 
 
 def _placeholder(array: Any) -> Placeholder:

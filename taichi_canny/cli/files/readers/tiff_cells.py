@@ -7,7 +7,7 @@ from threading import Lock
 
 import imagecodecs
 import numpy as np
-from tifffile import COMPRESSION, SAMPLEFORMAT, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, SAMPLEFORMAT, TiffPage
 
 from taichi_canny.cli import interrupts
 
@@ -28,7 +28,11 @@ class Cells:
         self._bands = bands or list(range(page.samplesperpixel))
         self._takes_all = bands is None
         self._decode = page.decode
-        self.has_lerc_holes = page.compression == COMPRESSION.LERC and page.sampleformat == SAMPLEFORMAT.IEEEFP
+        is_lerc = page.compression == COMPRESSION.LERC
+        ends_in_alpha = page.extrasamples[-1:] == (EXTRASAMPLE.UNASSALPHA,)
+        self._has_lerc_holes = is_lerc and page.sampleformat == SAMPLEFORMAT.IEEEFP
+        self._has_lerc_alpha = is_lerc and ends_in_alpha and page.dtype == np.uint8 and self._planes == 1
+        self.has_lerc_masks = self._has_lerc_holes or self._has_lerc_alpha  # which tifffile does not apply
         if page.is_final:
             self.height, self.width = max(_RAW_CELL_PIXELS // page.imagewidth, 1), page.imagewidth
         elif page.is_tiled:
@@ -73,10 +77,14 @@ class Cells:
         index = (plane * down + top // self.height) * across + left // self.width
         start, length = page.dataoffsets[index], page.databytecounts[index]
         data = self._read(start, length) if start and length else None  # a sparse file leaves out empty ones
-        samples, _, shape = self._decode(data, index, jpegtables=page.jpegtables)
+        samples: np.ndarray | None
+        if data and self._has_lerc_alpha:
+            samples = _with_lerc_alpha(data, self._interleaved)
+        else:
+            samples, _, shape = self._decode(data, index, jpegtables=page.jpegtables)
         if samples is None:
             samples = np.full(shape, page.nodata, page.dtype)
-        elif data and self.has_lerc_holes:
+        elif data and self._has_lerc_holes:
             samples = _with_lerc_holes(samples, data)
         return samples[0, : self._page_height - top, : self._page_width - left]
 
@@ -96,3 +104,13 @@ def _with_lerc_holes(samples: np.ndarray, data: bytes) -> np.ndarray:
         return np.where(is_valid[..., None], samples, np.nan)
     # Bands whose holes differ are stored one after another, whatever the tags say.
     return np.moveaxis(np.where(is_valid, samples.reshape(is_valid.shape), np.nan), 0, 2)[None]
+
+
+def _with_lerc_alpha(data: bytes, channels: int) -> np.ndarray:
+    """As 1HWC. Where a cell's alpha is only 0 or 255, libtiff stores a mask in its place."""
+    samples, is_valid = imagecodecs.lerc_decode(data, masks=True)
+    samples = np.atleast_3d(samples)
+    if samples.shape[2] == channels - 1:
+        is_opaque = np.ones(samples.shape[:2], bool) if is_valid is None else is_valid
+        samples = np.dstack([samples, is_opaque * np.uint8(255)])
+    return samples[None]

@@ -155,8 +155,8 @@ class Page:
     def _stored(self, no_data: Any) -> np.ndarray:
         """The whole page, as HWC."""
         page, cells = self.tiff, self._cells(no_data)
-        # There may be hundreds of other bands, which need never be in memory. And tifffile would fill LERC's holes.
-        if self.bands or cells.has_lerc_holes:
+        # There may be hundreds of other bands, which need never be in memory.
+        if self.bands or cells.has_lerc_masks:
             values = np.empty((page.imagelength, page.imagewidth, self._band_count), page.dtype)
             cells.visit(range(page.imagelength), values.__setitem__)
             return values
