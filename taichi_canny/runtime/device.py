@@ -267,10 +267,3 @@ class Device(abc.ABC):
     def ordinal_of(self, address: int) -> int:
         """The GPU that a CUDA address is on."""
         raise NotImplementedError
-
-
-def refusal(backend: str, gpu: str, fault: str) -> RuntimeError:
-    """The error for a driver that fails the start-up check."""
-    return RuntimeError(
-        f"the {backend} driver of {gpu} {fault}, and is refused. Update the driver, or choose another backend."
-    )

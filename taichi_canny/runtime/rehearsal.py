@@ -14,16 +14,16 @@ from typing import Any
 
 from taichi_canny.runtime import python_child
 from taichi_canny.runtime.compiler import startup
-from taichi_canny.runtime.device import refusal
+from taichi_canny.runtime.verdicts import DriverRefused
 
 SECONDS = 120.0  # the check takes a few, most of them for compiling
 _BEGAN, _SURVIVED = b"<taichi_canny began>", b"<taichi_canny survived>"
-_survivors: set[str] = set()  # for a program without a cache that starts Taichi again
+_survivors: set[tuple[str, str]] = set()  # for a program without a cache that starts Taichi again
 
 
 def rehearse(backend: str, name: str, driver: str, check: Callable[..., Any]) -> None:
     """Raise RuntimeError if the check crashes or hangs a child. Where no child can run, nothing is learnt."""
-    if driver in _survivors:
+    if (name, driver) in _survivors:
         return
     try:
         child = python_child.start(
@@ -48,8 +48,8 @@ def rehearse(backend: str, name: str, driver: str, check: Callable[..., Any]) ->
     output += rest if _SURVIVED in rest else b""  # the time may have run out while this program was suspended
     if _BEGAN in output and _SURVIVED not in output:
         words = output.partition(_BEGAN)[2].decode(errors="replace").strip().rpartition("\n")[2][:300]
-        raise refusal(backend, name, f"{fate} in a trial process{words and f' ({words})'}")
-    _survivors.add(driver)
+        raise DriverRefused.because(backend, name, f"{fate} in a trial process{words and f' ({words})'}")
+    _survivors.add((name, driver))
 
 
 def _main(backend: str, module: str, check: str, seconds: str) -> None:

@@ -12,11 +12,12 @@ from taichi_canny.runtime.compiler import containers, rhi, startup, taichi_runti
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
 from taichi_canny.runtime.cuda.device import CudaDevice
 from taichi_canny.runtime.cuda.facts import cuda_facts
-from taichi_canny.runtime.device import Device, refusal
+from taichi_canny.runtime.device import Device
 from taichi_canny.runtime.head_start import VARIABLE
 from taichi_canny.runtime.metal import metal_gpu
 from taichi_canny.runtime.rehearsal import rehearse
 from taichi_canny.runtime.taichi_device import CpuDevice, GraphicsDevice, GraphicsGpu
+from taichi_canny.runtime.verdicts import DriverRefused, has_passed
 from taichi_canny.runtime.vulkan.adapters import adapters
 from taichi_canny.runtime.vulkan.device import open_vulkan
 
@@ -29,6 +30,7 @@ device: Device | None = None  # the first that was started
 devices: dict[int | None, Device] = {}  # all of them, by CUDA ordinal
 
 _taichi: TaichiRuntime | None = None  # the runtime that was running when the device was chosen
+_refusals: dict[int | None, str] = {}  # of further GPUs, each of whose calls would else repeat the check
 _named: str | None = None
 _used = False
 _forked = False  # after a backend had started
@@ -59,7 +61,13 @@ def on_gpu(ordinal: int | None, check: Check) -> Device:
     ordinal = device.current_gpu() if ordinal is None else ordinal
     if ordinal not in devices:
         with locking.kept():
-            devices[ordinal] = devices.get(ordinal) or _verified(CudaDevice(ordinal), check)
+            if ordinal in _refusals:
+                raise DriverRefused(_refusals[ordinal])
+            try:
+                devices[ordinal] = devices.get(ordinal) or _verified(CudaDevice(ordinal), check)
+            except DriverRefused as refusal:
+                _refusals[ordinal] = str(refusal)
+                raise
     return devices[ordinal]
 
 
@@ -131,8 +139,8 @@ def open_device(backend: str, gpu: int | None = None, check: Check | None = None
     """A device of exactly this backend, or a RuntimeError that says why not. A new driver first rehearses `check`."""
 
     def before_start(found: GraphicsGpu) -> None:
-        if check and not found.has_passed():
-            rehearse(backend, found.name, found.trust_key, check)
+        if check and not has_passed(found.name, found.driver):
+            rehearse(backend, found.name, found.driver, check)
 
     if backend == "cuda":
         return CudaDevice(gpu)
@@ -161,7 +169,7 @@ def _verified(candidate: Device, check: Check) -> Device:
         if candidate.verify(check):
             return candidate
         candidate.empty_cache()
-    raise refusal(candidate.backend, candidate.name, "gave wrong edges for a known image")
+    raise DriverRefused.because(candidate.backend, candidate.name, "gave wrong edges for a known image")
 
 
 def after_fork() -> None:

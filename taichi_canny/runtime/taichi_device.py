@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taichi_canny.runtime import cache, host, receipt
+from taichi_canny.runtime import host, receipt, verdicts
 from taichi_canny.runtime.compiler.launch import TaichiLauncher
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
 from taichi_canny.runtime.device import FEW_REGISTERS, MAX_BUFFER_BYTES, Device, Grid, Launcher, Stream
@@ -67,13 +67,6 @@ class GraphicsGpu(NamedTuple):
     max_buffer: int = MAX_BUFFER_BYTES
     room: float = math.inf  # for the pool, where the driver does not say when it is full
 
-    @property
-    def trust_key(self) -> str:
-        return f"the known answer, on {self.name} with {self.driver}"
-
-    def has_passed(self) -> bool:
-        return cache.read(self.trust_key) is not None
-
 
 class GraphicsDevice(TaichiDevice):
     """Vulkan or Metal. Buffers are Taichi ndarrays, and Taichi uploads host arrays as part of a launch."""
@@ -95,10 +88,10 @@ class GraphicsDevice(TaichiDevice):
 
     def verify(self, gives_known_answer: Callable[[Device], bool]) -> bool:
         """Once for each driver and GPU."""
-        if self._gpu.has_passed():
+        if verdicts.has_passed(self._gpu.name, self._gpu.driver):
             return True
         if passes := super().verify(gives_known_answer):
-            cache.write(self._gpu.trust_key, b"")
+            verdicts.note_pass(self._gpu.name, self._gpu.driver)
         return passes
 
     def launcher(self, call: Call, host_bytes: int = 0) -> Launcher:

@@ -218,7 +218,10 @@ def test_taichis_own_launch_takes_over_and_says_why(compilers_started, trouble, 
 
 
 @pytest.mark.backend("cpu")
-@pytest.mark.parametrize("fault, words", [("crash", "crashed in a trial"), ("hang", "hung for 15 seconds in a trial")])
+@pytest.mark.parametrize(
+    "fault, words",
+    [("crash", "crashed in a trial"), ("hang", "hung for 15 seconds in a trial"), ("fail", "failed in a trial")],
+)
 def test_a_driver_that_crashes_or_hangs_is_refused_and_the_program_goes_on(compilers_started, tmp_path, fault, words):
     source = f"""
     import psutil
@@ -229,6 +232,27 @@ def test_a_driver_that_crashes_or_hangs_is_refused_and_the_program_goes_on(compi
     compilers_started(source, STAND_IN_FAULT=fault, TAICHI_CANNY_BACKEND=None)
     assert f"the cuda driver of Stand-in 0 {words}" in compilers_started.stderr
     assert not entries(tmp_path)
+
+
+@pytest.mark.backend("cpu")
+def test_a_second_gpu_that_is_refused_is_tried_once_and_the_first_goes_on(compilers_started):
+    source = """
+    import pytest
+    from taichi_canny.ops.self_check import gives_known_answer
+    check()
+    for _ in range(3):
+        with pytest.raises(RuntimeError, match="Stand-in 1 crashed in a trial process, and is refused"):
+            tc.runtime.session.on_gpu(1, gives_known_answer)
+    check()
+    """
+    assert compilers_started(source, STAND_IN_GPUS=2, STAND_IN_FAULT="crash", STAND_IN_FAULTY_GPU=1) == 2
+
+
+@pytest.mark.backend("cpu")
+def test_a_compiler_that_aborts_as_it_starts_is_not_the_drivers_fault(compilers_started, tmp_path):
+    (tmp_path / "aborting.py").write_text("import os; os.abort()")
+    compilers_started("    tc.runtime.cuda.compiler_process._SERVER = 'aborting'" + EXACT)
+    assert "through Taichi" in compilers_started.stderr and "refused" not in compilers_started.stderr
 
 
 def test_ctrl_c_while_the_compiler_works_leaves_no_stray_answer(compilers_started):

@@ -45,16 +45,22 @@ def _taichi() -> TaichiRuntime:
         return startup.running_or_started("cuda", print_kernel_asm=True, kernel_profiler=True, offline_cache=False)
 
 
-def _answer(source_digest: str, request: str, module: str, name: str, details: Any) -> object:
-    """`module` and `name` are those of a kernel to compile, or of a check to rehearse."""
+def _answer(source_digest: str, request: str, *details: Any) -> object:
     if source_digest != cache.source_digest():
         raise RuntimeError("the package has changed on disk since the program started")
+    _taichi()  # which is all that "start" asks for
     if request == "compile":
-        return _compile(Variant(getattr(importlib.import_module(module), name), details))
-    from taichi_canny.runtime.cuda import trial  # few starts need it
+        module, name, constants = details
+        return _compile(Variant(_named(module, name), constants))
+    if request == "rehearse":
+        from taichi_canny.runtime.cuda import trial  # few starts need it
 
-    trial.run(module, name, details, _compile)
+        trial.run(_named(*details), _compile)
     return None
+
+
+def _named(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
 
 
 def _compile(variant: Variant) -> tuple[str, list[Any]]:

@@ -1,13 +1,15 @@
 """The child process that compiles with Taichi. It starts when the cache lacks a kernel, and ends when idle."""
 
 import contextlib
+import functools
 import os
 import pickle
+import queue
+import re
 import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ from taichi_canny.runtime.kernel import Variant
 
 IDLE_SECONDS = 30.0  # after which it gives its GPU memory back
 TRIAL_SECONDS = 300.0  # the trial takes a few, but many workers may be compiling at once
+# A kernel's faults, after which a context is useless: to torch and the like too, were it the program's.
+_FATAL_ERROR = re.compile(r"CUDA error (700|702|71[4-9])\b")
 _SERVER = "taichi_canny.runtime.compiler.ptx_server"
 
 Task = tuple[str, int, int]  # its name, its blocks and their size
@@ -77,17 +81,22 @@ class CompilerProcess:
         return answer
 
     def rehearse(self, check: Callable[..., bool]) -> str | None:
-        """Have the child run the known-answer check. Says how it ended if it crashed or hung."""
-        began = time.monotonic()
+        """Have the child run the known-answer check. Says what the driver did, if it crashed, hung or broke down."""
         with self._in_use():
             try:
-                self._ask(("rehearse", check.__module__, check.__name__, TRIAL_SECONDS))
-            except RuntimeError:  # no child can run, so nothing is learnt
-                pass
-            except ChildProcessError:
-                if time.monotonic() - began >= TRIAL_SECONDS:
-                    return f"hung for {TRIAL_SECONDS:g} seconds"
-                return "crashed" if _is_crash(self._last_status) else None
+                if self._ask(("start",)) is not None:
+                    return None
+            except (RuntimeError, ChildProcessError):  # the driver is not on trial yet, so nothing is learnt
+                return None
+            try:
+                error = self._ask(("rehearse", check.__module__, check.__name__), TRIAL_SECONDS)
+            except queue.Empty:
+                return f"hung for {TRIAL_SECONDS:g} seconds in a trial process"
+            except (RuntimeError, ChildProcessError):
+                return "crashed in a trial process" if _is_crash(self._last_status) else None
+            if error and _FATAL_ERROR.search(error):
+                self.stop()
+                return f"failed in a trial process ({error})"
         return None
 
     @contextlib.contextmanager
@@ -101,10 +110,12 @@ class CompilerProcess:
 
     def stop(self) -> None:
         with self._lock:
-            self._pipes.close()
             if self._process:
                 self._process.kill()
-                self._last_status = self._process.wait()
+                self._last_status = 0
+                with contextlib.suppress(subprocess.TimeoutExpired):  # one that is stuck in the driver may never end
+                    self._last_status = self._process.wait(10)
+            self._pipes.close()
             self._process = None
 
     def _stop_when_idle(self) -> None:
@@ -113,13 +124,14 @@ class CompilerProcess:
         with contextlib.suppress(RuntimeError):  # no more threads are allowed
             self._idle_timer.start()
 
-    def _ask(self, request: tuple[object, ...]) -> Any:
+    def _ask(self, request: tuple[object, ...], seconds: float | None = None) -> Any:
+        """Raises `queue.Empty` if the answer takes longer than any `seconds`."""
         try:
             self._start()
             assert self._process and self._process.stdin and self._process.stdout
             self._process.stdin.write(pickle.dumps((cache.source_digest(), *request)))
-            with open(self._process.stdout.fileno(), "rb", closefd=False) as answers:
-                return pickle.load(answers)
+            read = functools.partial(_read_answer, self._process.stdout.fileno())
+            return read() if seconds is None else _within(seconds, read)
         except BaseException as error:  # after Ctrl-C too, or its answer would be taken for the next request's
             self.stop()
             if isinstance(error, OSError | EOFError | pickle.UnpicklingError):
@@ -143,6 +155,27 @@ class CompilerProcess:
         theirs, ours = os.pipe()
         self._pipes.callback(os.close, ours)
         return [theirs]
+
+
+def _read_answer(descriptor: int) -> Any:
+    with open(descriptor, "rb", closefd=False) as answers:
+        return pickle.load(answers)
+
+
+def _within(seconds: float, work: Callable[[], Any]) -> Any:
+    """On a thread, since Windows cannot read a pipe with a time limit."""
+    outcomes = queue.SimpleQueue[Any]()
+
+    def run() -> None:
+        try:
+            outcomes.put(work())
+        except Exception as error:
+            outcomes.put(error)
+
+    threading.Thread(target=run, name="taichi_canny trial", daemon=True).start()
+    if isinstance(outcome := outcomes.get(timeout=seconds), Exception):
+        raise outcome
+    return outcome
 
 
 def _is_crash(status: int) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from taichi_canny.runtime import cache, host, receipt
+from taichi_canny.runtime import host, receipt, verdicts
 from taichi_canny.runtime.compiler import taichi_runtime
 from taichi_canny.runtime.compiler.launch import TaichiLauncher
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime
@@ -23,7 +23,7 @@ from taichi_canny.runtime.cuda.launch import DriverLauncher, changing_words
 from taichi_canny.runtime.cuda.modules import Modules
 from taichi_canny.runtime.cuda.streams import Capture, Streams
 from taichi_canny.runtime.cuda.transfers import PinnedMailbox, PinnedResults, Transfers
-from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Grid, Launcher, Mailbox, Run, Stream, refusal
+from taichi_canny.runtime.device import DEFAULT_STREAM, Device, Grid, Launcher, Mailbox, Run, Stream
 from taichi_canny.runtime.kernel import Call
 from taichi_canny.runtime.locking import unlocked
 from taichi_canny.runtime.pool import Buffer, Lease, Pool
@@ -49,9 +49,8 @@ class CudaDevice(Device):
         super().__init__(gpu.name, grid, self._new_pool())
         self.cuda_ordinal, self.modules = gpu.ordinal, Modules(gpu, compiler or CompilerProcess(gpu.ordinal))
         self.has_siblings = cuda.get(c_int, cuda.cuDeviceGetCount) > 1
-        version = cuda.get(c_int, cuda.cuDriverGetVersion), host.nvidia_driver()
-        self._trust_key = f"the known answer, on {gpu.name} with driver {version}"
-        self._is_trusted = cache.read(self._trust_key) is not None
+        self._driver_version = f"CUDA {cuda.get(c_int, cuda.cuDriverGetVersion)}, {host.nvidia_driver()}"
+        self._is_trusted = verdicts.has_passed(gpu.name, self._driver_version)
         if not self._is_trusted:  # the cache is likely empty, and the compiler's start takes longer than ours
             self.modules.compiler.start_early()
         self._context, self._current = gpu.context, c_void_p()
@@ -73,11 +72,11 @@ class CudaDevice(Device):
             return True
         is_direct = self.modules.are_used and not self._is_watched()
         if is_direct and (fate := self.modules.compiler.rehearse(gives_known_answer)):
-            raise refusal(self.backend, self.name, f"{fate} in a trial process")
+            raise verdicts.DriverRefused.because(self.backend, self.name, fate)
         with self.cuda.beside_capture():
             if gives_known_answer(self):
                 if is_direct and self.modules.all_loaded:
-                    cache.write(self._trust_key, b"")
+                    verdicts.note_pass(self.name, self._driver_version)
                 return True
             self.modules.give_up("the driver gave wrong edges for a known image")
             self.forget_plans()

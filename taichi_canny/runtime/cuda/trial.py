@@ -3,8 +3,6 @@
 That process has the kernels and a context already, so CUDA needs no child of its own for `runtime/rehearsal.py`'s job.
 """
 
-import faulthandler
-import importlib
 import os
 from collections.abc import Callable
 
@@ -32,13 +30,8 @@ class _TrialDevice(CudaDevice):
         return False
 
 
-def run(module: str, check: str, seconds: float, compile_here: Compile) -> None:
-    """Ends the process if it takes longer than `seconds`. The answer is for the program's own check to judge."""
+def run(check: Callable[[CudaDevice], bool], compile_here: Compile) -> None:
+    """Whether the answer is right is for the program's own check to judge."""
     os.environ["TI_OFFLINE_CACHE"] = "0"  # only the program knows where its cache is
-    faulthandler.dump_traceback_later(seconds, exit=True)
-    try:
-        device = _TrialDevice(0, _ThisProcess(compile_here))
-        getattr(importlib.import_module(module), check)(device)
-        device.empty_cache()
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+    check(device := _TrialDevice(0, _ThisProcess(compile_here)))
+    device.empty_cache()

@@ -5,7 +5,8 @@
 // STAND_IN_CAPABILITY  their compute capability, such as 90
 // STAND_IN_POOLS       0 for devices without memory pools
 // STAND_IN_TRANSLATE   the command that builds a module's library
-// STAND_IN_FAULT       "crash" or "hang", for what a direct launch does
+// STAND_IN_FAULT       "crash", "hang" or "fail", for what a direct launch does
+// STAND_IN_FAULTY_GPU  the first visible device of the processes in which it does so
 // STAND_IN_LOG         a file that gets a line for each context, module, buffer, copy, launch and wait
 // STAND_IN_SCHEDULE    when the work on streams runs (see queues.h)
 #define _GNU_SOURCE
@@ -254,8 +255,10 @@ int cuLaunchKernel(Function *function, unsigned blocks, unsigned y, unsigned z, 
 }
 
 int cuLaunchKernelEx(LaunchConfig *config, Function *function, void **parameters) {
-    const char *fault = getenv("STAND_IN_FAULT");
+    const char *fault = setting("CUDA_VISIBLE_DEVICES", 0) == setting("STAND_IN_FAULTY_GPU", 0)
+                            ? getenv("STAND_IN_FAULT") : NULL;
     if (fault && !strcmp(fault, "crash")) abort();
+    if (fault && !strcmp(fault, "fail")) return 700;  // an illegal address
     while (fault && !strcmp(fault, "hang")) pause();
     return launch(function, config->grid[0], config->block[0], config->stream, parameters);
 }
