@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from taichi_canny.bench import known_answers, machine
+from taichi_canny.cli.errors import FileError
+from taichi_canny.cli.files.outputs import atomically, check_replaceable, read_start
 from taichi_canny.runtime import advice, cache, host
 
 FORMAT = "taichi-canny-doctor"
@@ -19,15 +21,11 @@ _SETTINGS = ("TAICHI_CANNY_", "TI_", "CUDA_", "VK_", "MESA_", "RADV_", "MVK_", "
 _PLAIN_VALUE = re.compile(r"[-\d,.]*|auto|cuda|metal|vulkan|cpu")
 
 
-def why_not_at(path: Path) -> str | None:
-    """Asked before the checks, which take a minute. Only an earlier report is replaced."""
-    if not os.path.exists(path):
-        return None if os.path.isdir(path.parent) else "its folder does not exist"
-    if path.is_file():
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            if not (start := file.read(64)) or FORMAT.encode() in start:
-                return None
-    return "it exists, and is not a report of doctor's"
+def check_path(path: Path) -> None:
+    """Raise FileError unless it is free, or holds an earlier report."""
+    if not os.path.isdir(path.parent):
+        raise FileError(f"cannot write {path}: its folder does not exist")
+    check_replaceable(path, lambda found: FORMAT.encode() in read_start(found, 64), overwrite=None)
 
 
 def write(path: Path, findings: list[dict[str, Any]]) -> None:
@@ -49,7 +47,8 @@ def write(path: Path, findings: list[dict[str, Any]]) -> None:
         "backends": findings,
     }
     anonymous = _without(_private_words(), report)
-    path.write_text(json.dumps({"format": FORMAT, "version": 1, **anonymous}, indent=2) + "\n", "utf-8")
+    with atomically(path) as file:
+        file.write(json.dumps({"format": FORMAT, "version": 1, **anonymous}, indent=2).encode() + b"\n")
 
 
 def _private_words() -> dict[str, str]:

@@ -12,6 +12,7 @@ from taichi_canny.bench import known_answers, machine
 from taichi_canny.bench.text import plain
 from taichi_canny.bench.workers import Worker, WorkerError
 from taichi_canny.cli import bug_report, interrupts
+from taichi_canny.cli.errors import FileError, RunError
 from taichi_canny.runtime.session import BACKENDS, describe_gpus
 
 _REMEDIES = {
@@ -43,8 +44,11 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--report", type=Path, metavar="FILE", help="also write what a bug report needs, as JSON")
     arguments = parser.parse_args(argv)
     named, report = arguments.backend, arguments.report
-    if report and (trouble := bug_report.why_not_at(report)):
-        parser.error(f"--report {report}: {trouble}")
+    try:
+        if report:  # before the checks, which take a minute
+            bug_report.check_path(report)
+    except FileError as error:
+        parser.error(f"--report: {error}")
     backends = list(dict.fromkeys(named or BACKENDS))
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     console.print(plain(", ".join(f"{name} {value}" for name, value in machine.description().items())), style="dim")
@@ -60,8 +64,8 @@ def main(argv: list[str]) -> int:
     if report:
         try:
             bug_report.write(report, [asdict(finding) for finding in findings])
-        except OSError as error:
-            console.print(plain(f"Cannot write {report}: {error.strerror}"), style="red")
+        except (FileError, RunError) as error:
+            console.print(plain(f"--report: {error}"), style="red")
             return 1
         console.print(plain(f"Wrote {report}. Attach it to your bug report."))
     started = [finding for finding in findings if not finding.refusal]

@@ -4,21 +4,20 @@ from typing import Any, NamedTuple
 
 from taichi_canny.kernels.common.atomics import write_clipped
 from taichi_canny.kernels.common.memory import Words, run_from
+from taichi_canny.kernels.common.samples import ALARM, Range, float32_bits, is_nan, quantise, read_sample, widened
 from taichi_canny.kernels.common.sharing import ceil_divide, divide, locate, share
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import Grid
-from taichi_canny.runtime.kernel import F32, I32, Record, Static
+from taichi_canny.runtime.kernel import I32, Record, Static
 
 # Four axes of runs. A run is contiguous in the destination, and is `length` groups of `group` samples.
 Extent: Any = Record(a=I32, b=I32, c=I32, d=I32, length=I32)
 # Strides along those axes, from one group to the next, and inside a group.
 Walk: Any = Record(offset=I32, a=I32, b=I32, c=I32, d=I32, along=I32, within=I32)
-Range: Any = Record(low=F32, high=F32, scale=F32)
 
 BATCH = 8  # samples that a thread reads before it stores any, so that their loads overlap
 GPU_WORDS, CPU_WORDS = 16, 64  # per item, to spread the cost of finding a run
 GPU_NEIGHBOURS = 32  # threads that store adjacent words
-ALARM = 0x5AFE1A2D  # says that a NaN was met. Old memory is unlikely to hold it
 
 
 class Conversion(NamedTuple):
@@ -35,11 +34,6 @@ class Conversion(NamedTuple):
 
 
 @ti.func
-def read_sample(src: Static, address, depth: Static):
-    return (src[address >> 2] >> (ti.u32(address & 3) << 3)) & ti.u32(256**depth - 1)
-
-
-@ti.func
 def read_packed(src: Static, address, part: Static, how: Static):
     """One of the samples for a word of the target, which start at `address`. Those in one word share its load."""
     depth = ti.static(how.source_depth)
@@ -47,50 +41,6 @@ def read_packed(src: Static, address, part: Static, how: Static):
     if ti.static(depth < how.target_depth):
         word >>= ti.u32(address & 3) << 3
     return (word >> (part * depth % 4 * 8)) & ti.u32(256**depth - 1)
-
-
-@ti.func
-def float32_bits(bits, dtype: Static):
-    """A sample as float32. Floats are decoded by hand, because 16-bit types are optional on a device."""
-    if ti.static(dtype == "float16"):
-        size = bits & 0x7FFF
-        wide = (size << 13) + ti.select(size >= 0x7C00, ti.u32(0x70000000), ti.u32(0x38000000))
-        subnormal = ti.bit_cast(ti.f32(size) * 2.0**-24, ti.u32)
-        return ti.select(size < 0x0400, subnormal, wide) | (bits >> 15 << 31)
-    elif ti.static(dtype == "bfloat16"):
-        return bits << 16
-    elif ti.static(dtype == "int32"):
-        return ti.bit_cast(ti.f32(ti.i32(bits)), ti.u32)
-    else:
-        return bits
-
-
-@ti.func
-def widened(bits, dtype: Static, half_floats: Static):
-    """`float32_bits`, by one instruction where there is one. That may change a NaN's bits."""
-    if ti.static(dtype == "float16" and half_floats):
-        return ti.bit_cast(ti.f32(ti.bit_cast(ti.u16(bits), ti.f16)), ti.u32)
-    else:
-        return float32_bits(bits, dtype)
-
-
-@ti.func
-def is_nan(bits):
-    """By a float32's bits, since compilers take `x != x` to be false."""
-    return (bits & 0x7FFFFFFF) > 0x7F800000
-
-
-@ti.func
-def quantise(bits, limits: Static, white: Static, on_cpu: Static):
-    """A float32's level, from 0 to `white`. A NaN gets 0."""
-    value, above = ti.bit_cast(bits, ti.f32), ti.f32(0.0)
-    if ti.static(on_cpu):  # where a NaN is sure to fail a comparison, and each of these choices is one instruction
-        value = ti.select(value > limits.low, value, limits.low)
-        above = ti.select(value < limits.high, value, limits.high) - limits.low
-    else:  # the clamps stand between the operations, so that no compiler can fuse or reorder their roundings
-        above = ti.max(ti.min(ti.select(is_nan(bits), limits.low, value), limits.high) - limits.low, 0.0)
-    # From 2^23 on a float32 has no fraction, so the sum is rounded, ties to even, and its low bits are the level.
-    return ti.bit_cast(ti.min(above * limits.scale, ti.static(float(white))) + 2.0**23, ti.u32) & white
 
 
 @ti.func

@@ -10,8 +10,9 @@ from taichi_canny.kernels.common.image_list import (
     share_window,
 )
 from taichi_canny.kernels.common.memory import Words
+from taichi_canny.kernels.common.samples import Range, read_sample
 from taichi_canny.kernels.common.sharing import divide, locate
-from taichi_canny.kernels.conversion import GPU_NEIGHBOURS, Conversion, Range, convert_sample, raise_alarm, read_sample
+from taichi_canny.kernels.conversion import GPU_NEIGHBOURS, Conversion, convert_sample, raise_alarm
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import Grid
 

@@ -8,9 +8,9 @@ Both operations keep a result at the top of a word, above bits that do not matte
 from typing import Any, NamedTuple
 
 from taichi_canny.kernels.common.memory import Rows, Size, Words, align_words, fetch_words, read_words
+from taichi_canny.kernels.common.samples import read_sample
 from taichi_canny.kernels.common.sharing import divide, share
 from taichi_canny.kernels.common.strips import Strips, join_bytes, join_samples, locate_strip, plane_start, write_strip
-from taichi_canny.kernels.conversion import read_sample
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import Grid
 from taichi_canny.runtime.kernel import I32, U32, Passes, Record, Static

@@ -13,18 +13,19 @@ from taichi_canny.kernels.auto_thresholds.histogram import (
     UNIT_ROWS,
 )
 from taichi_canny.kernels.auto_thresholds.left_out import blank
-from taichi_canny.kernels.auto_thresholds.magnitudes import SPARE_WORDS, key_bits
+from taichi_canny.kernels.auto_thresholds.magnitudes import key_bits, key_words
 from taichi_canny.kernels.auto_thresholds.quantile import DIGIT_BITS
 from taichi_canny.kernels.auto_thresholds.sum_tree import FAN, Census
+from taichi_canny.kernels.canny.forest import tiles_of
 from taichi_canny.kernels.canny.lanes import Arithmetic
 from taichi_canny.kernels.common.atomics import MAX_COUNT
-from taichi_canny.ops import edge_rules
 from taichi_canny.ops.canny_input import CannyInput
-from taichi_canny.ops.canny_passes import band_rows, in_lanes, tiles_of
-from taichi_canny.ops.checks import several
+from taichi_canny.ops.canny_passes import band_rows, in_lanes
+from taichi_canny.ops.checks import real, several
 from taichi_canny.ops.define import operation
 from taichi_canny.ops.holes import MISSING, with_missing
 from taichi_canny.ops.lists import takes_lists
+from taichi_canny.ops.masks import mask_of
 from taichi_canny.planning import levels
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.frames import Frames, is_interleaved, one_per_frame, samples_of
@@ -102,9 +103,7 @@ def auto_thresholds(
 def _number(name: str, value: Any, default: float, most: int) -> Fraction:
     """A checked option, as the decimal that was written."""
     value = default if value is None else value
-    if not isinstance(value, int | float):
-        raise TypeError(f"{name} is {value!r}, but must be a number between 0 and {most}.")
-    if not 0 <= value <= most:
+    if not 0 <= real(name, value) <= most:
         hint = f" Did you mean {value / 100:g}?" if most == 1 < value <= 100 else ""
         raise ValueError(f"{name} is {value!r}, but must lie between 0 and {most}.{hint}")
     return Fraction(repr(float(value)))
@@ -185,7 +184,7 @@ def _thresholds(
 ) -> None:
     given = CannyInput.of(builder, layout, value_range, sigma)
     images, maths = given.images, in_lanes(given.arithmetic(aperture, l2))
-    mask = edge_rules.mask_of(builder, images)
+    mask = mask_of(builder, images)
     maths = maths._replace(span=4 if images.channels > 1 else 8)  # wide strips of every channel overflow the registers
     if method not in FACTORS:
         raise ValueError(f"method is {method!r}, but must be 'median', 'otsu' or 'quantile'.")
@@ -217,8 +216,8 @@ def _thresholds(
     pair = [one_per_frame(view, images.layout) for view in outputs]
 
     strips = -(-images.width // maths.strip)
-    key_words = of_gradient * (images.height * strips * (maths.strip // 2) + SPARE_WORDS)  # of a frame
-    least_scratch = 4 * (census.words + max(census.levels, 1024) + key_words * 9 // 8)
+    frame_words = of_gradient * key_words(images.height, strips, maths.strip)
+    least_scratch = 4 * (census.words + max(census.levels, 1024) + frame_words * 9 // 8)
     scratch = max(least_scratch, given.scratch_per_frame)
     for source, *targets, shown, missing in builder.parts(
         images, *pair, mask, given.missing, scratch_per_frame=scratch
@@ -231,7 +230,7 @@ def _thresholds(
         passes: dict[str, int] = {}
         if of_gradient:
             band = band_rows(builder, source, maths.strip)
-            stored = builder.scratch((frames * key_words,), "uint32")
+            stored = builder.scratch((frames * frame_words,), "uint32")
             passes = {"magnitude": stored.nbytes}
             arguments = {"stored": stored, "band": band, "samples": samples_of(src), "maths": maths}
             count = {"units": strips * -(-images.height * maths.strip // 32), "row_bytes": 0}

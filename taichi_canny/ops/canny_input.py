@@ -1,7 +1,6 @@
 """What Canny and its relatives differentiate: an image's levels, smoothed if there is a `sigma`, and its holes."""
 
 import math
-import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +8,11 @@ import numpy as np
 
 from taichi_canny.kernels.canny.lanes import Arithmetic
 from taichi_canny.kernels.canny.smoothing import BLOCK, mend_blur
-from taichi_canny.ops import edge_rules
-from taichi_canny.ops.checks import flag
+from taichi_canny.ops.checks import flag, real
 from taichi_canny.ops.deep_blur import DeepBlur
+from taichi_canny.ops.deep_pictures import TO_SIXTEEN_BITS, picture_gain
 from taichi_canny.ops.holes import MISSING, NO_HOLES, marked_by, new_alarm
-from taichi_canny.ops.taps import MAX_SIGMA
+from taichi_canny.ops.taps import MAX_SIGMA, in_a_row
 from taichi_canny.planning import levels, transfers
 from taichi_canny.planning.builder import LEVELS, Builder
 from taichi_canny.planning.conversion import convert
@@ -36,9 +35,7 @@ def smoothing(sigma: Any) -> DeepBlur | None:
         return None
     if getattr(sigma, "shape", None) == ():  # an array of one number, as any option may be
         sigma = sigma.item()
-    if not isinstance(sigma, numbers.Real):
-        raise TypeError(f"sigma is {sigma!r}, but must be one number, or None for no smoothing.")
-    if not 0 <= levels.as_float(sigma) <= MAX_SIGMA:
+    if not 0 <= real("sigma", sigma) <= MAX_SIGMA:
         raise ValueError(f"sigma is {sigma!r}, but must be a finite number of pixels, from 0 to {MAX_SIGMA}.")
     return DeepBlur.of_sigma(float(sigma)) if sigma else None
 
@@ -77,8 +74,8 @@ class CannyInput:
     def gain(self) -> int:
         """What thresholds are multiplied by to reach the units of those rows."""
         if self.blur and self.images.depth == 1:
-            return edge_rules.TO_SIXTEEN_BITS
-        return edge_rules.picture_gain(self.builder.like.kind, self.images.samples)
+            return TO_SIXTEEN_BITS
+        return picture_gain(self.builder.like.kind, self.images.samples)
 
     @property
     def scratch_per_frame(self) -> int:
@@ -115,7 +112,7 @@ class CannyInput:
             mark, (*batch, height, width, _) = builder.mark(), src.shape
             blocks = builder.scratch((math.prod(batch) * -(-height // BLOCK) * -(-width // BLOCK),), "uint32")
             sums, present = (builder.scratch((math.prod(src.shape),), "uint32") for _ in range(2))
-            weights = np.array([blur.across.get(offset, 0) for offset in range(-reach, reach + 1)], np.uint32)
+            weights = np.array(in_a_row(blur.across), np.uint32)
             given = {"blocks": blocks, "sums": sums, "present": present, "weights": builder.table(weights), **holes}
             passes = {"holes": blocks.nbytes, "mend_across": 2 * sums.nbytes, "mend_down": dst.nbytes}
             builder.launch(mend_blur, passes, src=src, dst=dst, size=dst, reach=reach, samples=samples_of(dst), **given)

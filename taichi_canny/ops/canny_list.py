@@ -23,6 +23,7 @@ from taichi_canny.ops.canny_passes import (
     fused_form,
     tiles_of,
 )
+from taichi_canny.ops.deep_pictures import picture_gain
 from taichi_canny.ops.define import operation
 from taichi_canny.ops.holes import NO_HOLES, new_alarm
 from taichi_canny.ops.lists import Calls, one_by_one
@@ -56,7 +57,7 @@ def canny_of_each(calls: Calls) -> list[Any]:
             raise
         return one_by_one(calls)
     for alike in sort_out("image", opened, named["layout"]):
-        if thresholds[0] and edge_rules.picture_gain(alike.spec.kind, alike.spec.dtype) != 1:
+        if thresholds[0] and picture_gain(alike.spec.kind, alike.spec.dtype) != 1:
             continue  # its thresholds must be scaled, one by one
         weights = _weights(alike, named["channels"])
         if not (can_share := alike.can_share_calls(device, weights)).all():

@@ -11,7 +11,7 @@ import numpy as np
 from taichi_canny.interop.kind import Place
 from taichi_canny.kernels.canny import fused
 from taichi_canny.kernels.canny.floats import Floats
-from taichi_canny.kernels.canny.forest import PLANES
+from taichi_canny.kernels.canny.forest import PLANES, tiles_of
 from taichi_canny.kernels.canny.lanes import Arithmetic
 from taichi_canny.kernels.canny.output import PAIRS, RAGGED, WORDS
 from taichi_canny.kernels.canny.output_runs import output_in_runs
@@ -44,11 +44,6 @@ def in_lanes(maths: Arithmetic, *, squares: bool = False) -> Arithmetic:
     if maths.aperture < 7 and not maths.wide and (squares or not maths.l2):
         return maths._replace(lanes=2, span=4)
     return maths
-
-
-def tiles_of(height: Any, width: Any) -> tuple[Any, Any]:
-    """Down and across a frame, or each of several whose sides are arrays."""
-    return -(-height // 4), -(-width // 8)
 
 
 def forest_bytes(images: Frames) -> int:

@@ -11,6 +11,7 @@ from taichi_canny.ops import edge_rules
 from taichi_canny.ops.canny_input import CannyInput, arithmetic
 from taichi_canny.ops.canny_passes import destination, forest_bytes, forest_passes
 from taichi_canny.ops.checks import several
+from taichi_canny.ops.deep_pictures import refuse_deep_picture
 from taichi_canny.ops.define import operation
 from taichi_canny.ops.holes import MISSING, NO_HOLES, with_missing
 from taichi_canny.ops.lists import takes_lists
@@ -130,7 +131,7 @@ def edges_from_gradients(
 
 
 def _gradient_results(builder: Builder, images: Frames) -> dict[str, Frames]:
-    edge_rules.refuse_deep_picture(builder, "image")
+    refuse_deep_picture(builder, "image")
     dtype, layout = GRADIENT_DTYPES[images.depth == 2], with_channels(images.layout, None)
     return {
         name: builder.result(images, layout, name=f"out[{i}]", dtype=dtype, C=1) for i, name in enumerate(("dx", "dy"))
@@ -206,7 +207,7 @@ def _schedule(
     differentiates, connects = "src" in sources, "dst" in results
     suppresses = "labels" not in sources and (connects or "labels" in results)
     rules = edge_rules.EdgeRules.of(builder, first, maths) if suppresses else None
-    blurred_row = (first.width // staged.SPAN + 1) * staged.SPAN * (4 if maths.wide else 2)
+    blurred_row = staged.blurred_pitch(first.width, 2 if maths.wide else 1)
     blurred, forest = differentiates * blurred_row * first.height * first.channels, connects * forest_bytes(first)
     images = (*sources.values(), *results.values(), *(rules.arrays if rules else ()))
     for *parts, missing in builder.parts(

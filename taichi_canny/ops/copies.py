@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from taichi_canny.image import IMAGE, Image
 from taichi_canny.interop.kinds import NUMPY, TAICHI
+from taichi_canny.ops.deep_pictures import refuse_deep_picture
 from taichi_canny.ops.define import operation
-from taichi_canny.ops.edge_rules import refuse_deep_picture
 from taichi_canny.ops.lists import takes_lists
 from taichi_canny.planning import levels, transfers
 from taichi_canny.planning.builder import LEVELS, Builder

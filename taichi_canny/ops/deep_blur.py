@@ -53,7 +53,7 @@ class DeepBlur(NamedTuple):
         table, axes = list[int](), {}
         for name, axis in self._asdict().items():
             first, reach = len(table), max(axis)
-            table += [axis.get(offset, 0) for offset in range(-reach, reach + 1 + -2 * reach % TAPS_A_TURN)]
+            table += taps.in_a_row(axis, spare=-2 * reach % TAPS_A_TURN)
             axes[name] = {"first": first, "stop": len(table), "reach": reach}
         sums = builder.scratch((math.prod(_sums_shape(dst)),), "uint32")
         arguments = {

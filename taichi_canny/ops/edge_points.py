@@ -17,6 +17,7 @@ from taichi_canny.ops import edge_rules
 from taichi_canny.ops.canny_input import CannyInput
 from taichi_canny.ops.canny_passes import forest_bytes, forest_passes, launch_fused
 from taichi_canny.ops.checks import flag
+from taichi_canny.ops.deep_pictures import TO_SIXTEEN_BITS
 from taichi_canny.ops.define import operation
 from taichi_canny.ops.holes import MISSING, with_missing
 from taichi_canny.ops.lists import takes_lists
@@ -217,7 +218,7 @@ def _place(
     maths, index = given.arithmetic(aperture, l2), builder.array("index")
     fields = counted.outputs(builder, _FIELDS, sum(rows))
     numbers = counted.outputs(builder, _COMPONENT, sum(rows))["component"] if has_components else None
-    factor = (16 if aperture == 7 else 1) / (edge_rules.TO_SIXTEEN_BITS if kept and kept.value_range else given.gain)
+    factor = (16 if aperture == 7 else 1) / (TO_SIXTEEN_BITS if kept and kept.value_range else given.gain)
     most = min(transfers.PART_BYTES, builder.device.max_buffer // 2) // 8
     written = frame = 0
     for part, count in zip(_parts(given, has_arrays), rows, strict=True):

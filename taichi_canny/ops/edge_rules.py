@@ -3,26 +3,25 @@
 import functools
 import math
 import numbers
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from taichi_canny.interop.kind import Kind
-from taichi_canny.interop.kinds import PIL
 from taichi_canny.interop.masked import MASKED
 from taichi_canny.interop.tracers import stop_if_torch_is_watching
 from taichi_canny.kernels.canny.lanes import Arithmetic
 from taichi_canny.kernels.canny.threshold_table import tabulate
+from taichi_canny.ops.deep_pictures import picture_gain
+from taichi_canny.ops.masks import mask_of
 from taichi_canny.planning import levels
 from taichi_canny.planning.builder import Builder
-from taichi_canny.planning.frames import Frames, as_frames
+from taichi_canny.planning.frames import Frames
 from taichi_canny.planning.step_list import unused
 from taichi_canny.runtime.kernel import Late
 
 NAMES = ("mask", "low", "high")  # as a stage's last inputs
 NO_RULES = {"masked": False, "per_frame": False, **unused("mask", "table", "thresholds")}  # as kernel arguments
-TO_SIXTEEN_BITS = 257  # from thresholds on the 0-255 scale to 16-bit samples
 
 
 def split(low: Any, high: Any, mask: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -34,22 +33,6 @@ def split(low: Any, high: Any, mask: Any) -> tuple[tuple[Any, ...], tuple[Any, .
             on_host = [value if isinstance(value, np.ndarray) else None for value in arrays]
             return (mask, *arrays), (*on_host,)
     return () if mask is None else (mask,), (low, high)
-
-
-def picture_gain(kind: Kind, dtype: str) -> int:
-    """What an image's thresholds are multiplied by to reach the units of its samples."""
-    return TO_SIXTEEN_BITS if (kind, dtype) == (PIL, "uint16") else 1
-
-
-def refuse_deep_picture(builder: Builder, name: str) -> None:
-    """For operations whose results would be given thresholds later, but cannot say what scale those are on."""
-    spec = builder.specs[name]
-    if picture_gain(spec.kind, spec.dtype) != 1:
-        raise TypeError(
-            f"{name} is a 16-bit PIL image, whose thresholds are on the 0-255 scale, but the result of "
-            f"{builder.label} would need them on the 0-65535 scale. Pass np.asarray({name}, np.uint16), "
-            f"and multiply the thresholds by {TO_SIXTEEN_BITS}."
-        )
 
 
 def _number_or_array(name: str, value: Any) -> Any:
@@ -148,35 +131,6 @@ class EdgeRules:
         else:
             arguments["thresholds"] = Late(2 * self.maths.words)
         return arguments
-
-
-def mask_layouts(layout: str) -> list[str]:
-    """One mask for the whole batch, or one shaped like the image without its channels, or with only one."""
-    return ["".join(letter for letter in layout if letter in "HW"), layout.replace("C", ""), layout]
-
-
-def mask_of(builder: Builder, images: Frames) -> Frames | None:
-    """Any input "mask", checked and shaped to be cut into parts with the images."""
-    if "mask" not in builder.specs:
-        return None
-    spec, layout = builder.specs["mask"], images.layout
-    if spec.dtype not in ("bool", "uint8"):
-        raise TypeError(f"mask has dtype {spec.dtype}, but must be bool or uint8. Pass mask != 0.")
-    forms = mask_layouts(layout)
-    if spec.layout and (spec.layout.index("H") < spec.layout.index("W")) != (forms[0] == "HW"):
-        raise ValueError(f"mask has layout {spec.layout!r}, but must have H and W in the order of {layout!r}.")
-    for form in forms:
-        shape = images.shape_as(form, C=1)
-        if len(shape) == len(spec.shape) and all(
-            size == full or (size == 1 and letter not in "HW")
-            for size, full, letter in zip(spec.shape, shape, form, strict=True)
-        ):
-            view = as_frames(replace(builder.array("mask"), dtype="uint8"), form)
-            missing = len(images.view.shape) - len(view.shape)
-            view = view.splice(0, 0, [1] * missing, [0] * missing)
-            return Frames(view.broadcast((*images.view.shape[:-1], 1)), layout, "uint8")
-    allowed = " or ".join(map(str, dict.fromkeys(images.shape_as(form, C=1) for form in forms)))
-    raise ValueError(f"mask has shape {spec.shape}, but must have shape {allowed}.")
 
 
 def _per_frame(builder: Builder, name: str, images: Frames) -> Frames:

@@ -8,8 +8,8 @@ import numpy as np
 
 from taichi_canny.kernels.common.runs import SPAN
 from taichi_canny.kernels.pack_chw import look_up
+from taichi_canny.ops.deep_pictures import picture_gain
 from taichi_canny.ops.define import operation
-from taichi_canny.ops.edge_rules import picture_gain
 from taichi_canny.ops.lists import takes_lists
 from taichi_canny.planning import levels, strip_grid, transfers
 from taichi_canny.planning.builder import FILTERED, Builder

@@ -10,8 +10,8 @@ from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.conversion import convert
 from taichi_canny.planning.frames import Frames, is_interleaved
 from taichi_canny.planning.step_list import unused
-from taichi_canny.planning.strip_grid import pixel_step
-from taichi_canny.planning.view import View, packed_strides
+from taichi_canny.planning.strip_grid import pixel_step, strips_of
+from taichi_canny.planning.view import packed_strides
 from taichi_canny.runtime.device import Grid
 
 MAX_ONE_PASS_STEPS = 256  # loads that wait for each other, in a thread that sums a whole area
@@ -37,7 +37,7 @@ def are_large(grid: Grid, before: tuple[Any, Any], after: tuple[int, int], depth
 def plan(builder: Builder, images: Frames, results: Frames, averaging: dict[str, Any]) -> None:
     grid, whole = builder.device.grid, averaging["rule"] == BLOCKS
     is_one_chain = whole and images.depth == 2
-    spread, tiles = tables.spread(grid), _tiles(images, results) if whole and not is_one_chain else None
+    spread, tiles = grid.spread, _tiles(images, results) if whole and not is_one_chain else None
     summed_rows = results.height * tiles["down"] * tiles["across"] if tiles else images.height
     before, after = (images.width, summed_rows), (results.width, results.height)
     table = tables.plan(builder, tables.mode_of("area", images.channels), averaging["rule"], before, after)
@@ -56,11 +56,11 @@ def plan(builder: Builder, images: Frames, results: Frames, averaging: dict[str,
             if not tiles and (grid.contiguous or images.width < LONG * results.width):
                 work = {"summing": summing._replace(runs=SHORT_RUNS, rows=SHORT_ROWS), "grid": grid}
             work |= {"tiles": tiles} if tiles else {"averaging": averaging}
-            work["strips"] = _strips(src, summed_rows, results.width, work["summing"].rows)
+            work["strips"] = strips_of(src, 1, work["summing"].rows, (summed_rows, results.width))
             builder.launch(kernel, {name: sums.nbytes}, src=src, sums=sums, size=src, table=table, **work)
             terms = {"sums": sums, "rows": summed_rows, **unused("src")}
         with builder.write(target, images.channels, interleaved=is_interleaved(src), tidy=False) as dst:
-            work = {"strips": _strips(dst, results.height, results.width, 1), "summing": summing, "grid": spread}
+            work = {"strips": strips_of(dst, 1, 1), "summing": summing, "grid": spread}
             work |= {"table": table, "averaging": averaging, "stored": stored}
             levels = dst
             if not grid.integer_atomics:
@@ -79,10 +79,3 @@ def _tiles(images: Frames, results: Frames) -> dict[str, int] | None:
     height = TILE_PIXELS // width
     down, across = -(-block_height // height), -(-block_width // width)
     return {"height": height, "width": width, "down": down, "across": across, "block_height": block_height}
-
-
-def _strips(part: View, height: int, width: int, band: int) -> dict[str, int]:
-    """In each of a part's planes, an item for every `band` of `height` rows and every sample of `width` pixels."""
-    planes, down, across = part.shape[-1] // pixel_step(part), -(-height // band), width * pixel_step(part)
-    count = math.prod(part.shape[:-3]) * planes * down * across
-    return {"count": count, "planes": planes, "down": down, "across": across, "band": band}

@@ -14,12 +14,12 @@ from taichi_canny.kernels.resize.tables import Mode, tabulate_list
 from taichi_canny.ops import resize_lanczos, resize_large_areas, resize_walk
 from taichi_canny.ops import resize_tables as tables
 from taichi_canny.ops.checks import sides
+from taichi_canny.ops.deep_pictures import refuse_deep_picture
 from taichi_canny.ops.define import operation
-from taichi_canny.ops.edge_rules import refuse_deep_picture
 from taichi_canny.ops.lists import Calls, fill
 from taichi_canny.planning import list_call
 from taichi_canny.planning.builder import FILTERED, Builder
-from taichi_canny.planning.frames import Frames, as_frames
+from taichi_canny.planning.frames import Frames, as_frames, padded_bytes
 from taichi_canny.planning.image_list import ImageList, all_alike, blaming
 from taichi_canny.planning.list_call import Arrangement, ListCall, Listed, stand_in
 from taichi_canny.planning.ordering import NotCapturable
@@ -62,7 +62,7 @@ def resize_into_batch(calls: Calls) -> Any:
 
 def _parts(images: ImageList, device: Device, mode: Mode, size: Sizes) -> Iterator[ImageList]:
     """Neighbours in the list that one call can take."""
-    result_bytes = -(-size[0] // 4) * 4 * size[1] * images.channels * images.itemsize
+    result_bytes = padded_bytes(size[1], size[0], images.channels * images.itemsize)
     weights = np.full(len(images), max(result_bytes, 4 * sum(size) * mode.words))
     can_share = images.can_share_calls(device, weights)
     if mode.interpolation == "area":
@@ -149,7 +149,7 @@ def _tables(builder: Builder, dst: View, mode: Mode, window: dict[str, Any]) -> 
     _, frames, height, width, _ = dst.shape
     table, grid = (
         builder.scratch((frames * (height + width) * mode.words,), "uint32"),
-        tables.spread(builder.device.grid),
+        builder.device.grid.spread,
     )
     builder.launch(tabulate_list, {"tables": table.nbytes}, table=table, size=dst, mode=mode, grid=grid, **window)
     return table

@@ -14,7 +14,6 @@ from taichi_canny.ops import resize_lanczos
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.symbolic import opaque
 from taichi_canny.planning.view import View
-from taichi_canny.runtime.device import WARP, Grid
 
 _FLOAT64 = struct.Struct("<d")
 
@@ -54,17 +53,12 @@ def averaging(mode: Mode, channels: int, before: tuple[Any, Any], after: tuple[A
     }
 
 
-def spread(grid: Grid) -> Grid:
-    """For items that are few and take long: small blocks reach all of a GPU, and leave each thread many registers."""
-    return grid.heavy._replace(block=min(grid.block, WARP))
-
-
 def plan(builder: Builder, mode: Mode, rule: int, before: tuple[int, int], after: tuple[int, int]) -> View:
     """The table for a change from one (width, height) to another."""
     if mode.interpolation == "lanczos":
         return builder.table(resize_lanczos.table(*before, *after, mode.depth))
     columns, rows = map(axis, before, after)
-    words, grid = (after[0] + after[1]) * mode.words, spread(builder.device.grid)
+    words, grid = (after[0] + after[1]) * mode.words, builder.device.grid.spread
     return builder.computed_table(tabulate, words, columns=columns, rows=rows, rule=rule, mode=mode, grid=grid)
 
 

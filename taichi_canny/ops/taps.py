@@ -12,6 +12,12 @@ _TAPS_A_SIDE = 8  # the most in one round of maxima
 _FIXED = {1: (256,), 3: (128, 64), 5: (96, 64, 16), 7: (72, 56, 28, 8), 9: (60, 51, 30, 13, 4)}
 
 
+def in_a_row(taps: Taps, spare: int = 0) -> list[int]:
+    """Every weight from one end of a symmetric window to the other, and `spare` zeros."""
+    reach = max(taps)
+    return [taps.get(offset, 0) for offset in range(-reach, reach + 1 + spare)]
+
+
 def gaussian_side(side: int, sigma: float, depth: int = 1) -> int:
     """A blur's side, checked. For 0, it is the one that OpenCV derives for samples of `depth` bytes."""
     if side == 0:

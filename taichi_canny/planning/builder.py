@@ -13,7 +13,7 @@ from taichi_canny.planning import layout as layouts
 from taichi_canny.planning import levels, transfers
 from taichi_canny.planning.aliasing import DISJOINT, IDENTICAL, OVERLAPPING
 from taichi_canny.planning.conversion import convert
-from taichi_canny.planning.frames import Frames, as_frames, is_interleaved, is_packed, is_tidy
+from taichi_canny.planning.frames import Frames, as_frames, is_interleaved, is_packed, is_tidy, padded_bytes
 from taichi_canny.planning.overlap import Overlap, of_transfers
 from taichi_canny.planning.plan import Blueprint, Result
 from taichi_canny.planning.step_list import StepList, TooLarge
@@ -124,7 +124,7 @@ class Builder(StepList):
         if 0 in present[0].batch:
             return
         frame_bytes = max(
-            -(-image.width // 4) * 4 * image.height * image.channels * image.view.itemsize for image in present
+            padded_bytes(image.height, image.width, image.channels * image.view.itemsize) for image in present
         )
         self.require_room(frame_bytes, "one frame")
         room = transfers.part_bytes(self.device) // max(frame_bytes, scratch_per_frame)

@@ -77,3 +77,8 @@ def is_tidy(view: View) -> bool:
     row_bytes = view.shape[-2] * view.itemsize * (view.shape[-1] if interleaved else 1)
     planes = interleaved or view.strides[-1] % 4 == 0
     return planes and view.aligned_to(4, slice(-2)) and (view.padded or row_bytes % 4 == 0)
+
+
+def padded_bytes(height: int, width: int, pixel_bytes: int) -> int:
+    """The most that a frame takes when its rows are whole words, however its channels lie."""
+    return -(-width // 4) * 4 * height * pixel_bytes

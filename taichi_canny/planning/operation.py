@@ -17,7 +17,7 @@ from taichi_canny.planning.aliasing import DISJOINT, aliasing_of
 from taichi_canny.planning.builder import Builder, ResultsPlanned
 from taichi_canny.planning.image_list import blamed
 from taichi_canny.planning.plan import Plan
-from taichi_canny.planning.templates import Specs
+from taichi_canny.planning.templates import Specs, keep
 from taichi_canny.runtime import receipt, session
 from taichi_canny.runtime.device import DEFAULT_STREAM, Device
 from taichi_canny.runtime.locking import lock
@@ -179,9 +179,7 @@ class Operation:
         # Most of a dataset's sizes never come back, and keeping their plans would push out those that do.
         if (met := device.met_once).pop(mark := hash(key), False):
             return _kept(device.plans, key, plan)
-        if len(met) >= MAX_PLANS:
-            del met[next(iter(met))]
-        met[mark] = True
+        keep(met, mark, True, MAX_PLANS)
         return plan
 
     def _plan(
@@ -205,9 +203,7 @@ class Operation:
 def _kept(plans: dict[Key, Plan], key: Key, plan: Plan) -> Plan:
     if plan.tables and sum(each.nbytes for each in {old.tables for old in plans.values()} if each) > MAX_TABLE_BYTES:
         plans.clear()
-    if len(plans) >= MAX_PLANS:
-        del plans[next(iter(plans))]
-    plans[key] = plan
+    keep(plans, key, plan, MAX_PLANS)
     return plan
 
 

@@ -32,22 +32,23 @@ def cut(
 ) -> dict[str, Any]:
     """A kernel's `grid`, and the `strips` of `span` samples that cover `dst` and give every thread as much to do."""
     grid = builder.device.grid_within(registers) if registers else builder.device.grid
-    height, columns = dst.shape[-3], _columns(dst, span)[0]
+    height, columns = dst.shape[-3], _columns(dst, dst.shape[-2], span)[0]
     max_band = max_band or (CPU_BAND if grid.contiguous else GPU_BAND)
     rounds = -(-columns * height // (grid.workers * max_band))
     band = max(-(-height // max(grid.workers * rounds // columns, 1)), least_band)
     return {"grid": grid, "strips": strips_of(dst, span, band)}
 
 
-def strips_of(dst: View, span: int, band: int) -> dict[str, int]:
-    """The `Strips` of `span` samples by `band` rows that cover `dst`."""
-    (columns, planes, across), down = _columns(dst, span), -(-dst.shape[-3] // band)
+def strips_of(dst: View, span: int, band: int, size: tuple[int, int] | None = None) -> dict[str, int]:
+    """The `Strips` of `span` samples by `band` rows that cover `dst`, were its (height, width) any `size`."""
+    height, width = size or dst.shape[-3:-1]
+    (columns, planes, across), down = _columns(dst, width, span), -(-height // band)
     return {"count": columns * down, "planes": planes, "down": down, "across": across, "band": band}
 
 
-def _columns(dst: View, span: int) -> tuple[int, int, int]:
+def _columns(dst: View, width: int, span: int) -> tuple[int, int, int]:
     """How many columns of strips there are in all, the planes of a frame, and the strips across a plane."""
-    (*batch, _, width, channels), step = dst.shape, pixel_step(dst)
+    (*batch, _, _, channels), step = dst.shape, pixel_step(dst)
     planes, across = channels // step, -(-width * step // span)
     return math.prod(batch) * planes * across, planes, across
 

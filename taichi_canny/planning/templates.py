@@ -59,9 +59,7 @@ def plan(
     """What `planner(specs, options)` returns, by a template if that is worth while."""
     key, sizes = family_and_sizes(name, specs, options)
     if (family := families.get(key)) is None:  # most programs never use a second size, and recording is slow
-        if len(families) >= MAX_FAMILIES:
-            del families[next(iter(families))]
-        families[key] = Branches()
+        keep(families, key, Branches(), MAX_FAMILIES)
         return planner(specs, options)
     if type(made := family.run(*sizes)) is not int:
         return made
@@ -79,3 +77,10 @@ def _with_sizes(specs: Specs, options: tuple[Any, ...], sizes: list[Any]) -> tup
 
     specs = tuple(s and s._replace(shape=take(s.shape), strides=take(s.strides), offset=next(remaining)) for s in specs)
     return specs, tuple(Sizes(take(option)) if type(option) is Sizes else option for option in options)
+
+
+def keep(kept: dict[Any, Any], key: Any, value: Any, most: int) -> None:
+    """Add an entry, in place of the oldest if there are `most` already."""
+    if len(kept) >= most:
+        del kept[next(iter(kept))]
+    kept[key] = value

@@ -61,6 +61,11 @@ class Grid(NamedTuple):
         """For passes that need so many registers that only a quarter as many threads run at once."""
         return self if self.contiguous else self._replace(workers=max(self.workers // 4, 1))
 
+    @property
+    def spread(self) -> "Grid":
+        """For items that are few and take long: small blocks reach all of a GPU, and leave threads many registers."""
+        return self.heavy._replace(block=min(self.block, WARP))
+
 
 class Launcher(Protocol):
     """A call that is ready to launch. Its variant is compiled at the first launch, unless `load` comes before."""

@@ -1,4 +1,4 @@
-"""What the start-up check made of a driver. A pass is remembered in the cache, for that GPU model and driver version."""
+"""What the start-up check made of a driver. The cache remembers a pass, for that GPU model and driver version."""
 
 from taichi_canny.runtime import cache
 

@@ -108,7 +108,11 @@ def test_the_report_says_why_taichi_does_not_load_and_replaces_only_a_report(tmp
     for _ in range(2):
         assert run("doctor", "--backend", "cpu", "--report", report, env=broken).returncode == 1
         assert "libx11-6" in json.loads(report.read_text())["backends"][0]["refusal"]
-    for path, words in [("taichi.py", "is not a report"), ("none/report.json", "does not exist"), (".", "is not a")]:
+    for path, words in [
+        ("taichi.py", "was not written by"),
+        ("none/report.json", "does not exist"),
+        (".", "is a folder"),
+    ]:
         done = run("doctor", "--report", tmp_path / path)
         assert done.returncode == 2 and words in done.stderr
     assert "libX11" in (tmp_path / "taichi.py").read_text()

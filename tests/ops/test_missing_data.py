@@ -10,7 +10,7 @@ from missing_data import SLOW_ON_VULKAN, holes_of, near, scattered, with_holes
 from stage_checks import views_of
 
 import taichi_canny as tc
-from taichi_canny.kernels.conversion import ALARM
+from taichi_canny.kernels.common.samples import ALARM
 from taichi_canny.planning import transfers
 
 UNIT = {"value_range": (0, 1)}

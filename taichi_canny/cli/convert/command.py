@@ -14,8 +14,9 @@ from taichi_canny.cli import interrupts
 from taichi_canny.cli.convert.arguments import Arguments, parse
 from taichi_canny.cli.convert.destinations import PlannedFile, folders_of, plan
 from taichi_canny.cli.convert.discovery import find_inputs, refuse_if_input
-from taichi_canny.cli.convert.outcome import Finished
-from taichi_canny.cli.convert.progress import Tally, is_report
+from taichi_canny.cli.convert.outcome import Finished, timing
+from taichi_canny.cli.convert.progress import Tally
+from taichi_canny.cli.convert.report import is_report, save_report
 from taichi_canny.cli.convert.workers import FileWorkers
 from taichi_canny.cli.errors import FileError, RunError
 from taichi_canny.cli.extras import ray_support
@@ -37,7 +38,7 @@ def main(argv: list[str]) -> int:
         _run(arguments, tally)
         tally.summarise()
         if arguments.report:
-            tally.save(arguments.report, arguments.destination.overwrite)
+            save_report(tally, arguments.report, arguments.destination.overwrite)
     except (RunError, FileError, OSError) as error:
         interrupts.raise_if_interrupted()
         tally.say("\n".join(map(plain, f"taichi-canny: {error}".split("\n"))))
@@ -46,7 +47,7 @@ def main(argv: list[str]) -> int:
 
 
 def _run(arguments: Arguments, tally: Tally) -> None:
-    with tally.timing("plan"):
+    with timing(tally.seconds, "plan"):
         inputs = find_inputs(arguments.inputs, arguments.destination.output, arguments.mask)
         files, refused = plan(inputs, arguments.destination)
     if arguments.report:
@@ -97,7 +98,7 @@ def _convert_all(files: list[PlannedFile], arguments: Arguments, tally: Tally) -
         if arguments.ray:
             yield from ray_support().convert_on_cluster(arguments.ray, files, settings, detector, arguments.workers)
             return
-        with tally.timing("start_device"):
+        with timing(tally.seconds, "start_device"):
             tally.device = detector.start()
         detector.watch = tally.add_detection
         too_large = set()

@@ -18,7 +18,7 @@ from taichi_canny.cli import interrupts
 from taichi_canny.cli.convert import records
 from taichi_canny.cli.convert.destinations import PlannedFile
 from taichi_canny.cli.convert.detection import Detect, Detection, Detector
-from taichi_canny.cli.convert.outcome import Outcome
+from taichi_canny.cli.convert.outcome import Outcome, timing
 from taichi_canny.cli.convert.settings import Settings
 from taichi_canny.cli.convert.snapshot import Snapshot, snapshot_of
 from taichi_canny.cli.errors import FileError, NeedsDevice, RunError, cause_of
@@ -183,9 +183,9 @@ class _Conversion:
         if isinstance(batch, LargePicture):
             self._write_large(self.planned.target, batch, self._write_png)
             return
-        with self._timing("wait"):
+        with timing(self.outcome.seconds, "wait"):
             detection = self.detect(batch)
-        with self._timing("write"):
+        with timing(self.outcome.seconds, "write"):
             self._write_batch([self.planned.target], batch, detection, self._write_png)
 
     def _write_all(self, pictures: Iterable[Labelled], write: Write) -> None:
@@ -197,12 +197,12 @@ class _Conversion:
                     writing.result()
                     self._write_large(labels[0], batch, write)
                     continue
-                with self._timing("wait"):
+                with timing(self.outcome.seconds, "wait"):
                     detection = deepcopy(self.detect(batch))  # the next call may reuse its memory
-                with self._timing("write"):
+                with timing(self.outcome.seconds, "write"):
                     writing.result()
                 writing = writer.submit(self._write_batch, labels, batch, detection, write)
-            with self._timing("write"):
+            with timing(self.outcome.seconds, "write"):
                 writing.result()
 
     def _write_batch(self, labels: list[Any], batch: Batch, detection: Detection, write: Write) -> None:
@@ -245,12 +245,6 @@ class _Conversion:
             if is_stale(path):
                 when_free(path.unlink)
                 self.outcome.removed += 1
-
-    @contextmanager
-    def _timing(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.outcome.seconds[stage] += time.perf_counter() - started
 
 
 def _render(batch: Batch, detection: Detection, settings: Settings) -> np.ndarray:

@@ -1,5 +1,8 @@
 """What became of one input file."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,3 +21,11 @@ class Outcome:
 
 
 Finished = tuple[Path, Outcome]  # with its input
+
+
+@contextmanager
+def timing(seconds: dict[str, float], stage: str) -> Iterator[None]:
+    """Add the time that the block takes to a stage's."""
+    started = time.perf_counter()
+    yield
+    seconds[stage] += time.perf_counter() - started

@@ -1,8 +1,6 @@
 """Tell the user how a run is going and how it went."""
 
-import json
 import os
-import re
 import sys
 import time
 from collections import defaultdict
@@ -13,12 +11,7 @@ from pathlib import Path
 
 from taichi_canny.bench.text import plain
 from taichi_canny.cli.convert.outcome import Outcome
-from taichi_canny.cli.files.outputs import atomically, check_replaceable, read_start
 from taichi_canny.runtime.interrupts import postponed
-
-_REPORT_VERSION = 1
-# How every report begins. Someone else's JSON may be far too large to parse.
-_REPORT_START = re.compile(rb'{\s*"version": \d+,\s*"device": .*,\s*"converted": \d+,\s*"up_to_date": ')
 
 
 class Tally:
@@ -31,10 +24,14 @@ class Tally:
         self.failures: dict[Path, str] = {}
         self._sequence: Path | None = None
         self._started = time.perf_counter()
-        self._seconds = defaultdict[str, float](float)
-        self._worker_seconds = defaultdict[str, float](float)
+        self.seconds = defaultdict[str, float](float)
+        self.worker_seconds = defaultdict[str, float](float)
         self._detected = 0
         self._show: Callable[..., None] | None = None
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._started
 
     def say(self, message: str) -> None:
         print(message, file=sys.stderr)
@@ -56,15 +53,9 @@ class Tally:
             self._show = partial(bar.update, bar.add_task("", total=files))
             yield
 
-    @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self._seconds[stage] += time.perf_counter() - started
-
     def add_detection(self, pictures: int, seconds: float) -> None:
         """The count of pictures shows progress within a long video."""
-        self._seconds["detect" if self._detected else "first_detect"] += seconds
+        self.seconds["detect" if self._detected else "first_detect"] += seconds
         self._detected += pictures
         if self._show:
             self._show(description=f"({self._detected:,} pictures)")
@@ -82,7 +73,7 @@ class Tally:
         self.removed += outcome.removed
         self._sequence = outcome.sequence
         for stage, seconds in outcome.seconds.items():
-            self._worker_seconds[stage] += seconds
+            self.worker_seconds[stage] += seconds
         if self._show:
             self._show(advance=1)
 
@@ -97,7 +88,7 @@ class Tally:
             if count:
                 parts.append(f"{count:,} existing {'file' if count == 1 else 'files'} {fate}")
         device = f" on {self.device}" if self.device else ""
-        self.say(f"{', '.join(parts)} in {time.perf_counter() - self._started:.1f} s{device}")
+        self.say(f"{', '.join(parts)} in {self.elapsed:.1f} s{device}")
         if self.blank:
             self.say(
                 f"No edges in {self.blank:,} of {self.pictures:,} pictures. If that is wrong, lower --low and --high, "
@@ -105,29 +96,6 @@ class Tally:
             )
         if self._sequence and self.converted + self.up_to_date == 1 and not self.failures:
             self.say(plain(f"Its pictures are in {_short(self._sequence)}"))
-
-    def save(self, path: Path, overwrite: bool) -> None:
-        contents = {
-            "version": _REPORT_VERSION,
-            "device": self.device,
-            "converted": self.converted,
-            "up_to_date": self.up_to_date,
-            "skipped": self.skipped,
-            "pictures_written": self.pictures,
-            "pictures_without_edges": self.blank,
-            "outputs_replaced": self.replaced,
-            "outputs_removed": self.removed,
-            "failures": [{"file": str(source), "cause": cause} for source, cause in sorted(self.failures.items())],
-            "seconds": {"total": time.perf_counter() - self._started, **self._seconds},
-            "worker_seconds": self._worker_seconds,
-        }
-        check_replaceable(path, is_report, overwrite)
-        with atomically(path) as file:
-            file.write(json.dumps(contents, indent=2).encode() + b"\n")
-
-
-def is_report(path: Path) -> bool:
-    return bool(_REPORT_START.match(read_start(path)))
 
 
 def _short(path: Path) -> str:

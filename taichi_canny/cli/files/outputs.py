@@ -68,8 +68,11 @@ def when_free(action: Callable[[], Result]) -> Result:
     return action()
 
 
-def check_replaceable(target: Path, is_ours: Callable[[Path], bool], overwrite: bool) -> bool:
-    """Raise FileError unless `target` may be written. Return whether that would replace anything."""
+def check_replaceable(target: Path, is_ours: Callable[[Path], bool], overwrite: bool | None) -> bool:
+    """Raise FileError unless `target` may be written. Return whether that would replace anything.
+
+    `overwrite` is None for a command that lacks the option.
+    """
     try:
         status = target.lstat()
         if stat.S_ISLNK(status.st_mode) and target.exists():
@@ -87,7 +90,8 @@ def check_replaceable(target: Path, is_ours: Callable[[Path], bool], overwrite: 
         return False
     except OSError as error:
         raise FileError(f"cannot write {target}: {cause_of(error)}") from error
-    raise FileError(f"{target} exists and was not written by taichi-canny; move it, or pass --overwrite")
+    other_way = "choose another name" if overwrite is None else "pass --overwrite"
+    raise FileError(f"{target} exists and was not written by taichi-canny; move it, or {other_way}")
 
 
 def read_start(path: Path, size: int = 4096) -> bytes:

@@ -6,6 +6,8 @@ from typing import BinaryIO
 
 from taichi_canny.cli.errors import FileError
 
+CUT_SHORT = "is truncated (it ends before its contents do)"
+
 _MATROSKA_SIGNATURE = bytes.fromhex("1a45dfa3")
 _JPEG_2000_SIGNATURES = (bytes.fromhex("0000000c6a502020"), bytes.fromhex("ff4fff51"))
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
@@ -13,7 +15,7 @@ _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 
 def refuse_if_cut_short(file: BinaryIO) -> None:
     if is_cut_short(file):
-        raise FileError("is truncated (it ends before its contents do)")
+        raise FileError(CUT_SHORT)
 
 
 def is_cut_short(file: BinaryIO) -> bool:

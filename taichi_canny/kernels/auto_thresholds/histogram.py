@@ -14,7 +14,7 @@ from taichi_canny.kernels.auto_thresholds.sum_tree import histogram_start
 from taichi_canny.kernels.common.atomics import add_count, count_in
 from taichi_canny.kernels.common.bit_tricks import truth
 from taichi_canny.kernels.common.memory import frame_start, read_words
-from taichi_canny.kernels.common.sharing import ceil_divide, divide, locate, share
+from taichi_canny.kernels.common.sharing import ceil_divide, clear, divide, locate, share
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.kernel import I32, Record, Static
 
@@ -84,14 +84,6 @@ def levels_of(fetched, search, census: Static):
         return levels_of_keys(fetched, search, census)
     else:
         return fetched
-
-
-@ti.func
-def clear(state: Static, first, count, worker, grid: Static):
-    index, stop, step = share(worker, count, grid)
-    while index < stop:
-        state[first + index] = ti.u32(0)
-        index += step
 
 
 @ti.func

@@ -15,8 +15,8 @@ from taichi_canny.kernels.canny.tiles import pixels_inside, read_tile
 from taichi_canny.kernels.common.atomics import add_count, count_in
 from taichi_canny.kernels.common.bit_tricks import nonzero_bytes
 from taichi_canny.kernels.common.memory import Rows, Samples, Size, Words, frame_start, sample_at
+from taichi_canny.kernels.common.samples import read_sample
 from taichi_canny.kernels.common.sharing import ceil_divide, divide, locate, share
-from taichi_canny.kernels.conversion import read_sample
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import Grid
 from taichi_canny.runtime.kernel import I32, Record, Static

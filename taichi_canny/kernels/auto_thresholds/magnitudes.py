@@ -78,9 +78,15 @@ def magnitude_of(key, maths: Static):
         return leading << (dropped + POINT)
 
 
+@ti.pyfunc
+def key_words(height, strips, strip):
+    """For a frame with so many strips of that width."""
+    return height * (strip // 2) * strips + SPARE_WORDS
+
+
 @ti.func
 def frame_words(size: Static, maths: Static):
-    return size.height * (maths.strip // 2) * ceil_divide(size.width, maths.strip) + SPARE_WORDS
+    return key_words(size.height, ceil_divide(size.width, maths.strip), maths.strip)
 
 
 @ti.func

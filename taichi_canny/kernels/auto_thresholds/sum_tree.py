@@ -7,6 +7,7 @@ level, so the count of level 0 is never needed. That lets the counting passes pa
 
 from typing import NamedTuple
 
+from taichi_canny.kernels.common.big_integers import high_word
 from taichi_canny.kernels.common.bit_tricks import truth
 from taichi_canny.kernels.common.sharing import divide, share
 from taichi_canny.runtime.compiler.language import ti
@@ -59,12 +60,6 @@ def node_word(frame, plane, nodes: Static, node, census: Static):
 
 
 @ti.func
-def wide_product(value, small):
-    """value * small as (low word, high word), for `small` under 2^16."""
-    return value * small, ((value >> 16) * small + (((value & 0xFFFF) * small) >> 16)) >> 16
-
-
-@ti.func
 def add_sums(a, b):
     """Sums are vectors: a count of samples, and the low and the high word of the total of their levels."""
     total = a + b
@@ -74,7 +69,7 @@ def add_sums(a, b):
 
 @ti.func
 def sums_of_level(count, level):
-    low, high = wide_product(count, ti.u32(level))
+    low, high = count * ti.u32(level), high_word(count, ti.u32(level))
     return ti.Vector([count, low, high])
 
 

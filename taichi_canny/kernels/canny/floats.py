@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from taichi_canny.kernels.common.memory import fetch_samples, run_from, unpack_samples
-from taichi_canny.kernels.conversion import quantise, widened
+from taichi_canny.kernels.common.samples import quantise, widened
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.kernel import Static
 

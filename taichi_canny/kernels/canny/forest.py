@@ -21,10 +21,16 @@ UNSCRAMBLE = pow(SCRAMBLE, -1, INDEX_MASK + 1)
 SIDE = 10  # on a seam, bit 0 is the corner, bits 1 to 8 the top, and bits 10 to 13 the left side
 
 
+@ti.pyfunc
+def tiles_of(height, width):
+    """Down and across a frame. On the host, the sides may be arrays."""
+    return (height + 3) >> 2, (width + 7) >> 3
+
+
 @ti.func
 def count_tiles(size: Static):
     """Tiles down a frame, across it, and in the whole batch."""
-    down, across = (size.height + 3) >> 2, (size.width + 7) >> 3
+    down, across = tiles_of(size.height, size.width)
     return down, across, size.frames * down * across
 
 

@@ -12,8 +12,8 @@ from taichi_canny.kernels.canny.suppression import Thresholds, empty_window, fra
 from taichi_canny.kernels.canny.tiles import read_tile
 from taichi_canny.kernels.common.bit_tricks import nonzero_bytes, truth
 from taichi_canny.kernels.common.memory import BandedSize, Pairs, Rows, Samples, Words
+from taichi_canny.kernels.common.samples import Range, is_nan
 from taichi_canny.kernels.common.sharing import ceil_divide, divide, locate, share
-from taichi_canny.kernels.conversion import Range, is_nan
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import WARP, Grid
 from taichi_canny.runtime.kernel import I32, Passes, Static

@@ -7,7 +7,7 @@ Finding those means reading the image again, so for floats it happens only once 
 from typing import Any, NamedTuple
 
 from taichi_canny.kernels.common.memory import frame_start
-from taichi_canny.kernels.conversion import ALARM, is_nan, read_sample, widened
+from taichi_canny.kernels.common.samples import ALARM, is_nan, read_sample, widened
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.kernel import I32, Record, Static
 

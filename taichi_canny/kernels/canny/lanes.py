@@ -7,6 +7,7 @@ A truth value lives in the top bit of its lane; with two lanes the other bits ar
 
 from typing import NamedTuple
 
+from taichi_canny.kernels.common.big_integers import high_word
 from taichi_canny.kernels.common.bit_tricks import truth
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.kernel import Static
@@ -105,13 +106,6 @@ def split_sign(value, maths: Static):
 
 
 @ti.func
-def square_high_word(value):
-    """Bits 32 and up of value * value, for values under 2^31."""
-    high, low = value >> 16, value & 0xFFFF
-    return high * high + ((2 * high * low + ((low * low) >> 16)) >> 16)
-
-
-@ti.func
 def in_two_words(low_lane, high_lane):
     """Two values under 2^30, with 15 bits of each in either word."""
     return [blend(0xFFFF, low_lane, high_lane << 16) & 0x7FFF7FFF, (low_lane >> 15) | (high_lane >> 15 << 16)]
@@ -129,7 +123,7 @@ def magnitude(run, rise, maths: Static):
         return [run * run + rise * rise]
     else:
         low = run * run + rise * rise
-        return [low, square_high_word(run) + square_high_word(rise) + (truth(low < run * run) & 1)]
+        return [low, high_word(run, run) + high_word(rise, rise) + (truth(low < run * run) & 1)]
 
 
 @ti.func

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from taichi_canny.kernels.canny.holes import Holes, Marks, Strided, is_missing, may_have_holes, near_holes
 from taichi_canny.kernels.common.memory import Rows, Samples, Size, Words, frame_start, sample_at
+from taichi_canny.kernels.common.samples import read_sample
 from taichi_canny.kernels.common.sharing import ceil_divide, locate, share
-from taichi_canny.kernels.conversion import read_sample
 from taichi_canny.kernels.windows import Window, stand_in
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import Grid

@@ -38,10 +38,16 @@ SPAN = 4  # columns per thread in the gradient passes: few, so that a warp's sto
 BAND = 8  # rows per thread
 
 
+@ti.pyfunc
+def blurred_pitch(width, depth):
+    """Bytes in a blurred row. Entry i lies between columns i - 1 and i."""
+    return (width // SPAN + 1) * SPAN * 2 * depth
+
+
 @ti.func
 def blurred_plane(size: Static, samples: Static):
-    """Bytes in a blurred row, and in a channel's rows. Entry i lies between columns i - 1 and i."""
-    pitch = (size.width // SPAN + 1) * SPAN * 2 * samples.depth
+    """Bytes in a blurred row, and in a channel's rows."""
+    pitch = blurred_pitch(size.width, samples.depth)
     return pitch, pitch * size.height
 
 

@@ -7,8 +7,8 @@ Only squares above 2^53 may round differently, and no magnitude comes near those
 from taichi_canny.kernels.canny.lanes import Arithmetic, greater
 from taichi_canny.kernels.common.big_integers import LIMB, high_word, limb_at, multiply
 from taichi_canny.kernels.common.memory import Rows, Size, Words, frame_start
+from taichi_canny.kernels.common.samples import float32_bits, read_sample
 from taichi_canny.kernels.common.sharing import share
-from taichi_canny.kernels.conversion import float32_bits, read_sample
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import Grid
 from taichi_canny.runtime.kernel import Static

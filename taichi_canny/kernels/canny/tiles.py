@@ -5,6 +5,7 @@ A tile's `names` word gives each block its component's number: 1 to 8 if that is
 A block's number has its low two bits at the block's first pixel, and its high two in the row below.
 """
 
+from taichi_canny.kernels.common.bit_tricks import lowest_bit
 from taichi_canny.kernels.common.memory import frame_start, read_words
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.kernel import Static
@@ -27,11 +28,6 @@ def pixels_inside(size: Static, top, x):
     """Those of a tile that lie in the image, as its first pixel must."""
     columns = (ti.u32(0xFF) >> ti.u32(ti.max(x + 8 - size.width, 0))) * 0x01010101
     return columns >> ti.u32(8 * ti.max(top + 4 - size.height, 0))
-
-
-@ti.func
-def lowest_bit(bits):
-    return bits & (~bits + 1)
 
 
 @ti.func

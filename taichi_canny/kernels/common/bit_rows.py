@@ -3,7 +3,7 @@
 The rows of all frames follow each other without gaps.
 """
 
-from taichi_canny.kernels.common.bit_tricks import nonzero_bytes
+from taichi_canny.kernels.common.bit_tricks import bits_below, nonzero_bytes
 from taichi_canny.kernels.common.memory import Rows, Size, Start, Words, frame_start, read_words
 from taichi_canny.kernels.common.sharing import locate, share
 from taichi_canny.runtime.compiler.language import ti
@@ -19,7 +19,7 @@ def words_across(width):
 @ti.func
 def clip_to_row(word, x, width):
     """Of the 32 pixels from column `x` on, those that the row has."""
-    return ti.select(width - x >= 32, word, word & ((ti.u32(1) << ti.u32(ti.math.clamp(width - x, 0, 31))) - 1))
+    return ti.select(width - x >= 32, word, bits_below(word, ti.math.clamp(width - x, 0, 31)))
 
 
 @ti.func

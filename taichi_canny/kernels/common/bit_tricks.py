@@ -21,6 +21,17 @@ def leading_zeros(word):
 
 
 @ti.func
+def lowest_bit(bits):
+    return bits & (~bits + 1)
+
+
+@ti.func
+def bits_below(word, place):
+    """For a place from 0 to 31."""
+    return word & ((ti.u32(1) << ti.u32(place)) - 1)
+
+
+@ti.func
 def take_bit(word):
     """The place of a word's lowest set bit, and the rest of the word."""
     return trailing_zeros(word), word & (word - 1)

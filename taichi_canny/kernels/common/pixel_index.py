@@ -12,9 +12,10 @@ A kernel builds one in three steps, each in tasks of its own: `clear_tree`, `rec
 
 from typing import Any
 
+from taichi_canny.kernels.common.bit_tricks import bits_below
 from taichi_canny.kernels.common.count_tree import LEVELS, add_to_tree, sum_before, sum_two_levels, tree_words
 from taichi_canny.kernels.common.memory import run_from
-from taichi_canny.kernels.common.sharing import ceil_divide, share
+from taichi_canny.kernels.common.sharing import ceil_divide, clear, share
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.kernel import I32, Record, Static
 
@@ -57,10 +58,7 @@ def plane_word(at: Static, plane, segment):
 @ti.func
 def clear_tree(index: Static, at: Static, worker, grid: Static):
     sums = at.tree + at.segments
-    node, stop, step = share(worker, at.landmarks - sums, grid)
-    while node < stop:
-        index[word_at(at, sums + node)] = ti.u32(0)
-        node += step
+    clear(index, word_at(at, sums), at.landmarks - sums, worker, grid)
 
 
 @ti.func
@@ -142,5 +140,5 @@ def look_up(index: Static, at: Static, width, row, x):
     segment, k = row * ceil_divide(width, SEGMENT) + (x >> 7), (x >> 5) & (SEGMENT_WORDS - 1)
     word, bit = index[plane_word(at, BITS + k, segment)], ti.u32(x & 31)
     steps = index[plane_word(at, STEPS, segment)] >> ti.u32(8 * k)
-    before = index[plane_word(at, BEFORE, segment)] + (steps & 0xFF) + ti.math.popcnt(word & ((ti.u32(1) << bit) - 1))
+    before = index[plane_word(at, BEFORE, segment)] + (steps & 0xFF) + ti.math.popcnt(bits_below(word, bit))
     return ti.i32((word >> bit) & 1), ti.i32(before)

@@ -39,3 +39,12 @@ def locate(item, down, across):
     if row >= down:
         frame, row = divide(row, down)
     return frame, row, column
+
+
+@ti.func
+def clear(words: Static, first, count, worker, grid: Static):
+    """Make a worker's share of `count` words 0."""
+    index, stop, step = share(worker, count, grid)
+    while index < stop:
+        words[first + index] = ti.u32(0)
+        index += step

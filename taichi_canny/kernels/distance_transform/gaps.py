@@ -7,7 +7,7 @@ from taichi_canny.kernels.common.sharing import divide, share
 from taichi_canny.kernels.distance_transform.cells import Form, count_cells, first_gap
 from taichi_canny.kernels.distance_transform.squares import MAX_SIDE, beyond_reach
 from taichi_canny.runtime.compiler.language import ti
-from taichi_canny.runtime.device import WARP, Grid
+from taichi_canny.runtime.device import Grid
 from taichi_canny.runtime.kernel import Passes, Static
 
 # The *context* of a word of bits is all that its 32 gaps depend on: the word, and the column of the nearest set pixel
@@ -62,8 +62,7 @@ def measure_gaps(
 ):
     """Fill `gaps`, and `least_gaps` with each cell's least. The rows that complete the last band count as empty."""
     if ti.static("sweep" in passes):
-        # With two threads a row there are few, so blocks of one warp spread them over more multiprocessors.
-        few = ti.static(grid.heavy.heavy._replace(block=min(grid.block, WARP)))
+        few = ti.static(grid.heavy.spread)  # two threads a row
         ti.loop_config(block_dim=few.block)
         for worker in range(few.workers):
             bands = size.frames * count_cells(size.height, size.width, form)[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 from taichi_canny.kernels.common.count_tree import FAN, FAN_SHIFT
 from taichi_canny.kernels.common.memory import Start, Words, run_from
-from taichi_canny.kernels.common.sharing import share
+from taichi_canny.kernels.common.sharing import clear, share
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import Grid
 from taichi_canny.runtime.kernel import I32, Record, Static
@@ -135,7 +135,4 @@ def measure_contours(
             contour += step
         if tree.points:
             used = 2 * ti.i32(sums[2 * tree.count_at] - sums[tree.count_at])
-            word, stop, step = share(worker, 2 * tree.points - used, grid.heavy)
-            while word < stop:
-                xy[(xy_at.offset >> 2) + used + word] = ti.u32(0)
-                word += step
+            clear(xy, (xy_at.offset >> 2) + used, 2 * tree.points - used, worker, grid.heavy)

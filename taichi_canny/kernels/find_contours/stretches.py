@@ -7,6 +7,7 @@ cycle's lowest key names its start, and is odd for a hole.
 from typing import Any
 
 from taichi_canny.kernels.common.bit_rows import row_word
+from taichi_canny.kernels.common.bit_tricks import bits_below, leading_zeros
 from taichi_canny.kernels.common.memory import Size, Words
 from taichi_canny.kernels.common.pixel_index import Index, count_edges
 from taichi_canny.kernels.common.sharing import share
@@ -41,13 +42,11 @@ def link_anchors(bits: Words, index: Words, index_at: Index, stretches: Words, s
 def last_unlike(bits: Static, size: Static, row, x, is_set):
     """The last column before `x` whose pixel is unset if `is_set`, and else set; or -1."""
     column, flip = x >> 5, ti.u32(-is_set)
-    word = (row_word(bits, size, row, column) ^ flip) & ((ti.u32(1) << ti.u32(x & 31)) - 1)
+    word = bits_below(row_word(bits, size, row, column) ^ flip, x & 31)
     while word == 0 and column > 0:
         column -= 1
         word = row_word(bits, size, row, column) ^ flip
-    for shift in ti.static((1, 2, 4, 8, 16)):
-        word |= word >> shift
-    return 32 * column + ti.i32(ti.math.popcnt(word)) - 1
+    return ti.select(word == 0, -1, 32 * column + 31 - leading_zeros(word))
 
 
 @ti.func

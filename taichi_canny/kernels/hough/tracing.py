@@ -1,6 +1,6 @@
 """From a line through a seed pixel to a candidate segment: fitting the line to the pixels near it, and walking it."""
 
-from taichi_canny.kernels.common.bit_tricks import trailing_zeros
+from taichi_canny.kernels.common.bit_tricks import lowest_bit, trailing_zeros
 from taichi_canny.kernels.hough.strips import FRACTION_BITS, ON, ONE, drift, look, side_of
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.kernel import Static
@@ -64,7 +64,7 @@ def walk(strips: Static, line: Static, direction, max_gap):
         found = (on | (near & (near << 1) & (near >> 1))) & 0x7FFFFFFE  # the outer two steps lack a neighbour
         rest = found
         while rest and done + trailing_zeros(rest) - reach - 1 <= max_gap:
-            carried = rest + (rest & (~rest + 1))  # clears the first run of hits, and sets the bit after it
+            carried = rest + lowest_bit(rest)  # clears the first run of hits, and sets the bit after it
             reach, rest = done + trailing_zeros(carried) - 1, rest & carried
         hits += ti.i32(ti.math.popcnt(found ^ rest))
         centred += ti.i32(ti.math.popcnt((found ^ rest) & on))

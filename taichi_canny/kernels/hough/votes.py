@@ -11,7 +11,7 @@ from taichi_canny.kernels.common.bit_rows import words_across
 from taichi_canny.kernels.common.bit_tricks import take_bit, trailing_zeros
 from taichi_canny.kernels.common.memory import Size, Words
 from taichi_canny.kernels.common.rounding import add_product, as_bits, as_floats, settled
-from taichi_canny.kernels.common.sharing import ceil_divide, divide, locate, share
+from taichi_canny.kernels.common.sharing import ceil_divide, clear, divide, locate, share
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import Grid
 from taichi_canny.runtime.kernel import I32, U32, Passes, Record, Static
@@ -131,10 +131,7 @@ def cast_votes(
     if ti.static("clear" in passes):
         ti.loop_config(block_dim=grid.block)
         for worker in range(grid.workers):
-            cell, stop, step = share(worker, size.frames * space.cells, grid)
-            while cell < stop:
-                votes[cell] = ti.u32(0)
-                cell += step
+            clear(votes, 0, size.frames * space.cells, worker, grid)
     if ti.static("vote" in passes):
         ti.loop_config(block_dim=grid.block)
         for worker in range(grid.workers):

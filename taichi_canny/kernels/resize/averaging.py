@@ -26,3 +26,8 @@ def block_levels(totals, averaging: Static, depth: Static):
 def later_weight(tap, count, inner, last):
     """The weight of any tap of an area but the first. It is 0 past the last."""
     return ti.select(tap + 1 < count, inner, ti.select(tap + 1 == count, last, 0.0))
+
+
+@ti.func
+def area_weight(tap, count, first, inner, last):
+    return ti.select(tap == 0, first, later_weight(tap, count, inner, last))

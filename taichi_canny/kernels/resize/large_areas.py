@@ -13,7 +13,7 @@ from taichi_canny.kernels.common.memory import Rows, Size, Words, align_words, r
 from taichi_canny.kernels.common.rounding import add_product, as_floats, settled
 from taichi_canny.kernels.common.sharing import divide, locate, share
 from taichi_canny.kernels.common.strips import Strips, locate_strip, plane_start
-from taichi_canny.kernels.resize.averaging import Averaging, block_levels, later_weight, to_levels
+from taichi_canny.kernels.resize.averaging import Averaging, area_weight, block_levels, to_levels
 from taichi_canny.kernels.resize.tables import AVERAGING_WORDS
 from taichi_canny.runtime.compiler.language import ti
 from taichi_canny.runtime.device import Grid
@@ -75,7 +75,7 @@ def sum_in_order(line: Static, area: Static, zero, summing: Static):
     first, count, weights = ti.static(area)
     total, tap = ti.Vector.zero(summing.dtype, line.starts.n), 0
     while tap < count:
-        weight = ti.select(tap == 0, weights[0], later_weight(tap, count, weights[1], weights[2]))
+        weight = area_weight(tap, count, weights[0], weights[1], weights[2])
         total = add_term(total, line.read(line, first + tap, 1, zero, summing)[0], weight, zero, summing)
         tap += 1
         for run in ti.static(summing.runs):

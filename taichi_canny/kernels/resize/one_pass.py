@@ -8,7 +8,15 @@ from taichi_canny.kernels.common.memory import Rows, Size, Words, read_samples
 from taichi_canny.kernels.common.rounding import add_product, as_floats, settled
 from taichi_canny.kernels.common.sharing import share
 from taichi_canny.kernels.common.strips import Strips, join_samples, write_strip
-from taichi_canny.kernels.resize.averaging import BLEND, BLOCKS, Averaging, block_levels, later_weight, to_levels
+from taichi_canny.kernels.resize.averaging import (
+    BLEND,
+    BLOCKS,
+    Averaging,
+    area_weight,
+    block_levels,
+    later_weight,
+    to_levels,
+)
 from taichi_canny.kernels.resize.blending import blend_across, blend_down, deep_across, deep_down
 from taichi_canny.kernels.resize.items import (
     Method,
@@ -124,7 +132,7 @@ def average_areas(src: Static, dst: Static, table: Static, strip: Static, zero):
                 for tap in range(3, count.max()):
                     weights = per_sample(later_weight(tap, count, inner, last), strip)
                     across = add_product(across, read_taps(src, strip, row, starts + tap, 1)[0], weights, zero)
-            weight = ti.select(row == top, down[0], later_weight(row - top, height, down[1], down[2]))
+            weight = area_weight(row - top, height, down[0], down[1], down[2])
             total = add_product(total, across, weight, zero)
         write_row(dst, strip, y, to_levels(total, strip.method.depth))
 

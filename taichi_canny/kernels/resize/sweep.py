@@ -17,7 +17,15 @@ from taichi_canny.kernels.common.runs import (
 )
 from taichi_canny.kernels.common.sharing import divide, share
 from taichi_canny.kernels.common.strips import Strips
-from taichi_canny.kernels.resize.averaging import BLEND, BLOCKS, Averaging, block_levels, later_weight, to_levels
+from taichi_canny.kernels.resize.averaging import (
+    BLEND,
+    BLOCKS,
+    Averaging,
+    area_weight,
+    block_levels,
+    later_weight,
+    to_levels,
+)
 from taichi_canny.kernels.resize.blending import blend_across, blend_down, deep_across, deep_down
 from taichi_canny.kernels.resize.items import (
     Method,
@@ -256,7 +264,7 @@ def average_areas(sweep: Static):
             if row != latest:  # a row that two areas share is summed once
                 latest = row
                 sum_across(sweep, row, most_taps)
-            weight, x = ti.select(row == top, first, later_weight(row - top, height, inner, last)), 0
+            weight, x = area_weight(row - top, height, first, inner, last), 0
             while x < sweep.length:
                 total = add_product(read_floats(sweep, TOTAL, x), read_floats(sweep, ACROSS, x), weight, strip.zero)
                 write_line(sweep.words, sweep, TOTAL, x, as_bits(total))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taichi_canny.interop.kinds import find_kind, is_dask, is_sliceable, lacks_indexing
+from taichi_canny.ops.checks import integer
 from taichi_canny.ops.large import seams, sweeps
 from taichi_canny.ops.large.division import Division, Options, Piece, as_indexable, ranges_of
 from taichi_canny.ops.large.spill import Spill, Ticket, new_result
@@ -50,8 +51,7 @@ def canny_bands(
     >>> [band.edges for band in canny_bands(np.array([[0, 0, 0, 255, 255, 255]], np.uint8), 100, 200)]
     [array([[  0,   0, 255,   0,   0,   0]], dtype=uint8)]
     """
-    if not isinstance(rows, int) or rows < 1:
-        raise ValueError(f"rows is {rows!r}, but must be a positive integer.")
+    rows = integer("rows", rows, least=1)
     mask = as_indexable(mask)
     division = Division.of(image, low, high, mask, Options(layout, value_range, aperture, l2, channels, sigma))
     return _bands(division, image, mask, rows)

@@ -16,6 +16,7 @@ from taichi_canny.ops.canny_input import halo
 from taichi_canny.ops.canny_passes import plan_canny
 from taichi_canny.ops.copies import download
 from taichi_canny.ops.define import operation
+from taichi_canny.ops.masks import mask_layouts
 from taichi_canny.planning import layout as layouts
 from taichi_canny.planning import levels
 
@@ -113,7 +114,7 @@ class Division:
         return layouts.shape_of(self.result_layout, batch, H=height, W=width, C=int(self.options.channels or 1))
 
     def mask_layout(self, mask: Any) -> str:
-        return next(form for form in edge_rules.mask_layouts(self.options.layout) if len(form) == len(mask.shape))
+        return next(form for form in mask_layouts(self.options.layout) if len(form) == len(mask.shape))
 
     @functools.cached_property
     def halos(self) -> tuple[int, int]:

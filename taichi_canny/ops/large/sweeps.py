@@ -8,9 +8,10 @@ import numpy as np
 
 from taichi_canny.interop.kinds import NUMPY
 from taichi_canny.kernels.canny import pieces
+from taichi_canny.kernels.canny.forest import tiles_of
 from taichi_canny.ops import edge_rules
 from taichi_canny.ops.canny_input import CannyInput
-from taichi_canny.ops.canny_passes import destination, forest_bytes, forest_passes, launch_fused, tiles_of
+from taichi_canny.ops.canny_passes import destination, forest_bytes, forest_passes, launch_fused
 from taichi_canny.ops.define import operation
 from taichi_canny.ops.holes import MISSING, with_missing
 from taichi_canny.ops.large import seams

@@ -14,6 +14,7 @@ from taichi_canny.cli.errors import FileError
 from taichi_canny.cli.files.batch import check_size
 from taichi_canny.cli.files.readers import pillow
 from taichi_canny.cli.files.samples import Decoder, Samples, split_alpha
+from taichi_canny.cli.files.truncation import CUT_SHORT
 
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"acTL", b"fcTL", b"fdAT")
 _END = b"\0\0\0\0IEND\xae\x42\x60\x82"
@@ -76,7 +77,7 @@ def _checked_chunk(file: BinaryIO, kind: bytes, length: int) -> bytes:
     """The data and its checksum, which Pillow ignores: it would turn a damaged byte into wrong pixels."""
     chunk = file.read(length + 4)
     if len(chunk) < length + 4:
-        raise FileError("is truncated (it ends before its contents do)")
+        raise FileError(CUT_SHORT)
     if zlib.crc32(memoryview(chunk)[:-4], zlib.crc32(kind)) != int.from_bytes(chunk[-4:], "big"):
         raise FileError(f"is corrupt (its {kind.decode()} chunk fails its checksum)")
     if kind == b"IHDR":

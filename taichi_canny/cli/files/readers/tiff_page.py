@@ -18,6 +18,7 @@ from taichi_canny.cli.files.readers import pillow, unsupported
 from taichi_canny.cli.files.readers.no_data import is_no_data, no_data_value
 from taichi_canny.cli.files.readers.tiff_cells import Cells, Place
 from taichi_canny.cli.files.samples import Samples, white_of
+from taichi_canny.cli.files.truncation import CUT_SHORT
 from taichi_canny.runtime.host import usable_cores
 
 TiffImagePlugin.READ_LIBTIFF = True  # Pillow's own decoder misreads uncompressed YCbCr
@@ -148,7 +149,7 @@ class Page:
             ends = [page.dataoffsets[0] + page.nbytes]
         lacks_segments = not page.is_contiguous and len(ends) < math.prod(page.chunked)
         if lacks_segments or max(ends) > page.parent.filehandle.size:
-            raise FileError("is truncated (it ends before its contents do)")
+            raise FileError(CUT_SHORT)
         page.nodata = no_data or 0  # fills the tiles that a sparse file leaves out
         return Cells(page, band_indices(self.bands, page.samplesperpixel) if self.bands else None)
 
