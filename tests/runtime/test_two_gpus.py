@@ -182,6 +182,16 @@ def test_many_streams_share_one_limit_on_idle_memory(sections):
     sections(source)
 
 
+def test_empty_cache_frees_what_was_held_until_a_foreign_array_had_been_read(sections):
+    source = """
+    set_device(0)
+    tc.canny(foreign(STEP), 100, 200, mask=tc.upload(COLUMN))
+    tc.empty_cache()
+    assert tc.runtime.session.device.pool.total_bytes == 0
+    """
+    sections(source)
+
+
 def test_to_taichi_refuses_an_image_once_taichi_has_moved_to_the_cpu(sections):
     source = """
     import contextlib, pytest

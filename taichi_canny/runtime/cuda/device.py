@@ -272,10 +272,11 @@ class CudaDevice(Device):
             return super().page_lock(address, nbytes)
 
     def empty_cache(self) -> None:
+        if self._borrowed:  # among them may be the pools' own buffers
+            self.wait()
         super().empty_cache()
         self._streams.empty_pools()
         self._pinned.pool.empty()
-        self._release_borrowed()
 
     def _new_pool(self) -> Pool:
         pool = Pool(self._allocate, self._free, self._settle, make_room=self.empty_cache)
