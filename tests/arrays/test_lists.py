@@ -34,7 +34,10 @@ SIDES = [(21, 35), (1, 1), (40, 8), (3, 131), (70, 1), (16, 16), (33, 34), (1, 5
 
 
 def scenes(layout="HWC", sides=SIDES, **sizes):
-    return [scene_in(layout, seed, H=height, W=width, **sizes) for seed, (height, width) in enumerate(sides)]
+    """In one allocation, since on the CPU images that lie far apart take further launches."""
+    images = [scene_in(layout, seed, H=height, W=width, **sizes) for seed, (height, width) in enumerate(sides)]
+    pieces = np.split(np.concatenate(images, axis=None), np.cumsum([image.size for image in images[:-1]], dtype=int))
+    return [piece.reshape(image.shape) for piece, image in zip(pieces, images, strict=True)]
 
 
 def assert_each_same(results, expected, likes=None):

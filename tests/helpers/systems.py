@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 WINDOWS = sys.platform == "win32"
+WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 NOT_FOUND = ctypes.FormatError(2).rstrip(".") if WINDOWS else "No such file"  # the system's words, from `stat`
 
 # For `Popen`, so that Ctrl-C reaches only that program and its children: a console or a process group of their own.

@@ -8,6 +8,7 @@ from array_kinds import make
 from large_images import HIGH, LOW, SPIRALS, Sliced, spiral_case, weak_spiral
 from numpy.testing import assert_array_equal
 from programs import run_program
+from systems import WINE
 
 import taichi_canny as tc
 from taichi_canny.ops.large import division
@@ -143,6 +144,7 @@ def test_on_the_scheduler_of_processes(tmp_path):
     run_program(tmp_path, source)
 
 
+@pytest.mark.skipif(WINE, reason="Dask waits forever for Windows' coarse clock, which Wine does not imitate")
 def test_on_a_cluster_that_loses_a_worker_between_the_sweeps(tmp_path):
     pytest.importorskip("distributed")
     source = """

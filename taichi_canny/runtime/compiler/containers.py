@@ -73,7 +73,12 @@ def prepare_copy(
         context.set_arg_external_array_with_shape(path, flat, length * dtype.itemsize, (length,), 0)
     else:
         context.set_arg_ndarray(path, flat)
-    return lambda: runtime.owner.prog.launch_kernel(compiled, context)
+
+    def launch() -> None:
+        with runtime.loading(key):
+            runtime.owner.prog.launch_kernel(compiled, context)
+
+    return launch
 
 
 def refuse_as_kernel_argument() -> None:

@@ -65,6 +65,9 @@ class TaichiLauncher:
     def run(self, slots: list[Any], numbers: int, stream: object) -> None:
         if self._compiled is None:
             self._compiled = self._runtime.compiled(self._variant)
+            if self._variant not in self._runtime.loaded:
+                with self._runtime.loading(self._variant):
+                    return self.run(slots, numbers, stream)
         traced, compiled = self._compiled
         context = self._context or self._new_context(traced)
         for path, slot, start, nbytes, shape in self._pointers:

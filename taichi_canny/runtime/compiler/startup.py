@@ -12,6 +12,7 @@ from typing import Any
 
 from taichi_canny.runtime import cache, host
 from taichi_canny.runtime.compiler import cuda_start, offline_cache
+from taichi_canny.runtime.compiler.address_space import far_gaps_closed
 from taichi_canny.runtime.compiler.paths import spelled_for_taichi
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime, running
 from taichi_canny.runtime.compiler.thread_pool import one_thread_a_core
@@ -143,7 +144,7 @@ def _init(backend: str, vulkan_adapter: int | None, options: dict[str, Any]) -> 
     # Redirecting stdout instead would swallow what other threads print.
     misc.print = lambda *text: None
     try:
-        with settings, _with_a_cache_home(), _floating_point_mode_kept(), one_thread_a_core():
+        with settings, _with_a_cache_home(), _floating_point_mode_kept(), one_thread_a_core(), far_gaps_closed():
             ti.init(arch=getattr(ti, backend), enable_fallback=False, **options)
             ti.sync()  # or the program's first ordinary Taichi call, such as `to_numpy`, works only on this thread
     finally:

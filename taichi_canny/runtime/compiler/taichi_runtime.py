@@ -1,13 +1,15 @@
 """A running Taichi, whether this package started it or the program did."""
 
+import contextlib
 import ctypes
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from taichi_canny.runtime.compiler import tracing
+from taichi_canny.runtime.compiler.address_space import far_gaps_closed
 from taichi_canny.runtime.kernel import Array, Kernel, Variant
 
 NUMPY_TYPES: dict[str | None, np.dtype] = {
@@ -33,7 +35,7 @@ class TaichiRuntime:
         # Taichi's bounds checks and its profiler work only in its own launches.
         self.watches_launches: bool = config.debug or config.check_out_of_bound or config.kernel_profiler
         self.kernels: dict[Hashable, tuple[Any, Any]] = {}  # each traced, and compiled
-        self._loaded: set[Variant] = set()
+        self.loaded: set[Hashable] = set()
         self.before_exit: list[Callable[[], None]] = []  # called after the program's last `atexit` callback
 
     @property
@@ -55,11 +57,19 @@ class TaichiRuntime:
         self.kernels[key] = tracing.compile_kernel(self.owner, kernel, examples, simd)
 
     def load(self, variant: Variant) -> None:
-        """Finish compiling, which Taichi does at a kernel's first launch, by a launch over no items."""
-        if variant not in self._loaded:
+        """By a launch over no items."""
+        if variant not in self.loaded:
             traced, compiled = self.compiled(variant)
-            self.owner.prog.launch_kernel(compiled, traced.make_launch_context())
-            self._loaded.add(variant)
+            with self.loading(variant):
+                self.owner.prog.launch_kernel(compiled, traced.make_launch_context())
+
+    @contextlib.contextmanager
+    def loading(self, key: Hashable) -> Iterator[None]:
+        """Around a launch that may be a kernel's first, at which Taichi finishes compiling it."""
+        is_linked_here = self.backend == "cpu" and key not in self.loaded
+        with far_gaps_closed() if is_linked_here else contextlib.nullcontext():
+            yield
+        self.loaded.add(key)
 
     def synchronize(self) -> None:
         self.owner.prog.synchronize()  # `ti.sync` would also close the program's pending fields
