@@ -25,7 +25,7 @@ _METHOD = f"""\
   interface, size and scene. The interface `image` is a `tc.Image` that is already on the device, or *resident*.
   Frames are gray uint8, with aperture 3 and the L1 norm, unless the name says otherwise.
 - **Two times.** *Back to back* is the time per call in a burst of calls that waits for the device once, at its end.
-  *One call* is a single call and its own wait. On Vulkan the H100 lowers its clock when it is often idle, which
+  *One call* is a single call and its own wait. On Vulkan an H100 lowers its clock when it is often idle, which
   makes single calls slower there.
 - **Rounds.** After a warm-up, the libraries take turns in rotating order. The libraries and cases in the first three
   tables under the charts get {THOROUGH.rounds} rounds with bursts of {THOROUGH.burst_seconds * 1e3:g} ms. \

@@ -173,7 +173,7 @@ def test_the_page_shows_mixed_sizes_transfers_and_the_cpu(checkout):
 
 
 def test_the_published_report_is_saved_as_it_was_read():
-    path = ROOT / "benchmarks/results/h100.json"
+    path = ROOT / "benchmarks/results/h200.json"
     assert json.loads(Report.load(path).to_json()) == json.loads(path.read_bytes())
 
 
