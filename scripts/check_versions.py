@@ -5,7 +5,7 @@ The oldest Python gets the lowest declared version of each dependency, and the n
 
 import argparse
 
-from environment import NEWEST_PYTHON, OLDEST_PYTHON, PYTHON, VENV, fetch, install, provide_x11, python, run
+from environment import NEWEST_PYTHON, OLDEST_PYTHON, PYTEST, PYTHON, VENV, fetch, install, provide_x11, python, run
 
 # Each with the module that it provides.
 EXTRAS = {"video": "av", "ray": "ray.data", "dask": "dask.array", "bench": "matplotlib.figure"}
@@ -40,7 +40,7 @@ def check(end: str, pytest_arguments: list[str]) -> None:
     # The reference must be today's OpenCV, which runs on an older NumPy than it asks for.
     uv("pip", "install", *how, "--no-deps", "--upgrade", "opencv-python-headless")
     selection = *TESTS, "-k", f"not ({' or '.join(TOO_SLOW)})"
-    run(interpreter, "-m", "pytest", "-n", "auto", "--maxprocesses=8", *selection, *pytest_arguments)
+    run(interpreter, *PYTEST, *selection, *pytest_arguments)
 
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from environment import PYTHON, ROOT, install, provide, python
+from environment import PYTHON, ROOT, install, provide_lavapipe, python
 from vendors import mesa
 
 FOLDER = Path(__file__).parent / "vendors"
@@ -45,8 +45,7 @@ def compile_tasks(vendor: Vendor, files: list[Path]) -> dict[str, Any]:
 
 def export(folder: Path, calls: str, vendor_ids: dict[str, int]) -> dict[str, dict[str, list[str]]]:
     """Each vendor's tasks, by call. Taichi exports SPIR-V only while it has a Vulkan device, so it gets lavapipe."""
-    prefix = provide("vulkan", "mesa-lavapipe", "libvulkan-loader", "spirv-tools", "xorg-libx11")
-    variables = {"VK_DRIVER_FILES": prefix / "share/vulkan/icd.d/lvp_icd.x86_64.json", "TI_OFFLINE_CACHE": 0}
+    variables = {"VK_DRIVER_FILES": provide_lavapipe(), "TI_OFFLINE_CACHE": 0}
     arguments = FOLDER / "export_tasks.py", folder, calls, json.dumps(vendor_ids)
     python(*arguments, PYTHONPATH=ROOT / "tests/helpers", **variables)
     return json.loads((folder / "index.json").read_text())

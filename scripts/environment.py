@@ -12,6 +12,8 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 OLDEST_PYTHON, NEWEST_PYTHON = "3.10", "3.13"
+PYTEST = "-m", "pytest", "-n", "auto", "--maxprocesses=8"
+LAVAPIPE_MANIFEST = "share/vulkan/icd.d/lvp_icd.x86_64.json"  # under a prefix
 
 _CONDA_INSTALL = """
 import asyncio, os, sys, rattler
@@ -73,6 +75,11 @@ def provide(name: str, *packages: str) -> Path:
     for variable, folder in (("PATH", "bin"), ("LD_LIBRARY_PATH", "lib")):
         os.environ[variable] = os.pathsep.join(filter(None, [str(prefix / folder), os.environ.get(variable)]))
     return prefix
+
+
+def provide_lavapipe() -> Path:
+    """Software Vulkan, with the loader and the SPIR-V tools. Returns the driver's manifest."""
+    return provide("vulkan", "mesa-lavapipe", "libvulkan-loader", "spirv-tools", "xorg-libx11") / LAVAPIPE_MANIFEST
 
 
 def provide_x11() -> None:

@@ -4,12 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from environment import install, install_from_debian, provide, python
+from environment import LAVAPIPE_MANIFEST, PYTEST, install, install_from_debian, provide, provide_lavapipe, python
 from validation import validation
 
 # Each with its Debian package and its manifest. They run under the validation layer.
 DEBIAN_DRIVERS = {
-    "debian-lavapipe": ("mesa-vulkan-drivers", Path("/usr/share/vulkan/icd.d/lvp_icd.x86_64.json")),
+    "debian-lavapipe": ("mesa-vulkan-drivers", Path("/usr", LAVAPIPE_MANIFEST)),
     "swiftshader": ("chromium-common", Path("/usr/lib/chromium/vk_swiftshader_icd.json")),
 }
 # What those run unless the arguments name tests: every kernel, the snakes and the transfers.
@@ -17,7 +17,7 @@ DRIVER_TESTS = "tests/runtime/on_further_drivers.py tests/ops/test_hysteresis.py
 
 
 def run_tests(backend: str, *arguments: str, **variables: object) -> None:
-    python("-m", "pytest", "-n", "auto", "--maxprocesses=8", *arguments, TAICHI_CANNY_BACKEND=backend, **variables)
+    python(*PYTEST, *arguments, TAICHI_CANNY_BACKEND=backend, **variables)
 
 
 def run_on_driver(manifest: Path, *arguments: str, **variables: object) -> None:
@@ -44,11 +44,11 @@ options, pytest_arguments = parser.parse_known_args()
 
 install("--editable", ".[test]")
 if on_linux := sys.platform == "linux":
-    prefix = provide("vulkan", "mesa-lavapipe", "libvulkan-loader", "spirv-tools", "xorg-libx11")
+    lavapipe = provide_lavapipe()
 for backend in options.backend or (["cpu", "lavapipe"] if on_linux else ["cpu"]):
     if backend in DEBIAN_DRIVERS:
         run_validated(*DEBIAN_DRIVERS[backend], *pytest_arguments)
     elif backend == "lavapipe" and on_linux:
-        run_on_driver(prefix / "share/vulkan/icd.d/lvp_icd.x86_64.json", *pytest_arguments)
+        run_on_driver(lavapipe, *pytest_arguments)
     else:
         run_tests(backend, *pytest_arguments)

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from environment import ROOT, VENV, fetch, install, install_from_debian, python, run
+from environment import LAVAPIPE_MANIFEST, PYTEST, ROOT, VENV, fetch, install, install_from_debian, python, run
 
 PYTHON_VERSION = "3.11"
 USER = "José"  # so that the profile folder, and with it every temporary file, has a name that is not ASCII
@@ -90,15 +90,14 @@ parser.add_argument(
 options, pytest_arguments = parser.parse_known_args()
 
 install_from_debian("wine", "wine64", "xvfb", "libvulkan1")
-lavapipe = fetch("lavapipe", "mesa-lavapipe") / "share/vulkan/icd.d/lvp_icd.x86_64.json"
+lavapipe = fetch("lavapipe", "mesa-lavapipe") / LAVAPIPE_MANIFEST
 home = install_windows_python()
 with windows(home):
     offline = "--no-index", "--no-deps", "--no-build-isolation"
     windows_python(home, "-m", "pip", "install", "--quiet", "--no-warn-script-location", *offline, "--editable", ".")
     for backend in options.backend or DEFAULT_TESTS:
         tests = f"--override-ini=testpaths={DEFAULT_TESTS[backend]}"  # used unless the arguments name some
-        workers = "-n", "auto", "--maxprocesses=8"
         # Chosen out here, since Linux's Vulkan loader does not see the variables that a Windows program sets.
         driver = str(lavapipe) if backend == "vulkan" else os.devnull
         variables = {"TAICHI_CANNY_BACKEND": backend, "VK_DRIVER_FILES": driver, "VK_ICD_FILENAMES": driver}
-        windows_python(home, "-m", "pytest", *workers, tests, *pytest_arguments, **variables)
+        windows_python(home, *PYTEST, tests, *pytest_arguments, **variables)
