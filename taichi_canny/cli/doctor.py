@@ -13,6 +13,7 @@ from taichi_canny.bench.text import plain
 from taichi_canny.bench.workers import Worker, WorkerError
 from taichi_canny.cli import bug_report, interrupts
 from taichi_canny.cli.errors import FileError, RunError
+from taichi_canny.runtime.cache import TAICHI_VERSION
 from taichi_canny.runtime.session import BACKENDS, describe_gpus
 
 _REMEDIES = {
@@ -21,7 +22,7 @@ _REMEDIES = {
     "metal": "Needs macOS on Apple silicon.",
     "vulkan": "Needs the GPU vendor's Vulkan driver and the loader. "
     "On Debian or Ubuntu: apt install libvulkan1, and mesa-vulkan-drivers for an AMD or Intel GPU.",
-    "cpu": "Needs only Taichi: pip install --force-reinstall taichi==1.7.4",
+    "cpu": f"Needs only Taichi: pip install --force-reinstall taichi=={TAICHI_VERSION}",
 }
 
 

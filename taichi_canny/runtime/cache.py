@@ -10,6 +10,7 @@ import hashlib
 import os
 from pathlib import Path
 
+TAICHI_VERSION = "1.7.4"  # as pinned. Asking Taichi would mean importing it, which the cache is there to spare
 MAX_BYTES = 100 * 10**6
 _SUFFIX = ".entry"
 _PACKAGE = Path(__file__).parents[1]
@@ -21,7 +22,16 @@ def folders() -> list[Path]:
     found = [Path(chosen)] if chosen else []
     with contextlib.suppress(RuntimeError):  # there is no home
         found.append(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "taichi_canny"))
-    return found
+    return [folder for folder in map(_anchored, found) if folder]
+
+
+@functools.cache
+def _anchored(folder: Path) -> Path | None:
+    """A relative folder stays where it first was. Taichi crashes at exit if the program has left or removed that."""
+    try:
+        return folder.absolute()
+    except FileNotFoundError:  # the working directory is gone
+        return None
 
 
 @functools.cache

@@ -27,6 +27,20 @@ def warm_cache(tmp_path_factory):
     return cache / "taichi_canny"
 
 
+@pytest.mark.parametrize("variable", ["TI_OFFLINE_CACHE_FILE_PATH", "XDG_CACHE_HOME"])
+def test_a_relative_folder_stays_where_it_was_at_the_start(variable, tmp_path):
+    program = f"""
+        os.chdir({str(tmp_path)!r})
+        check()
+        tc.canny(STEP, 100, 200, aperture=5)  # a trial process may have compiled the first
+        os.mkdir("gone"), os.chdir("gone")
+        if sys.platform != "win32":
+            os.rmdir(os.getcwd())
+    """
+    run_program(tmp_path, program, TI_OFFLINE_CACHE=1, **{"TI_OFFLINE_CACHE_FILE_PATH": None, variable: "kernels"})
+    assert list((tmp_path / "kernels").rglob("*.tic"))
+
+
 def cut(path):
     path.write_bytes(path.read_bytes()[:-100])
 

@@ -1,4 +1,4 @@
-"""Mending Taichi's own files in the kernel cache, before it starts.
+"""Getting the kernel cache ready for Taichi's own files, before it starts: a folder that it can write, and no damage.
 
 Taichi keeps an index and a file for each kernel, and writes them in place under a lock file. It never removes a lock
 that a killed process left, nor replaces a damaged or missing kernel, so every later start would compile again.
@@ -6,11 +6,39 @@ that a killed process left, nor replaces a damaged or missing kernel, so every l
 
 import contextlib
 import hashlib
+import os
 import re
+import tempfile
 import time
 from pathlib import Path
 
+from taichi_canny.runtime import cache
+from taichi_canny.runtime.compiler.paths import spelled_for_taichi
+
 LOCK_SECONDS = 2  # Taichi holds the lock for milliseconds. If a live one is broken, the next start mends the damage
+_private_folders: dict[int, str] = {}  # by process, so that a forked child leaves its parent's alone
+
+
+def writable_folder() -> str:
+    """Taichi crashes at exit without one."""
+    for folder in cache.folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            probe = folder / os.urandom(8).hex()  # on Windows `tempfile` retries for hours where it may not write
+            probe.touch()
+            probe.unlink()
+            if spelled_for_taichi(folder):
+                return str(folder)
+    if os.getpid() not in _private_folders:
+        # Windows keeps temporary files in the profile folder, whose name may be the trouble.
+        parent = None if spelled_for_taichi(tempfile.gettempdir()) else os.environ["PROGRAMDATA"]
+        _private_folders[os.getpid()] = tempfile.mkdtemp(prefix="taichi_canny-", dir=parent)
+    return _private_folders[os.getpid()]
+
+
+def private_folder() -> str | None:
+    """This process's temporary one, if it has needed one."""
+    return _private_folders.get(os.getpid())
 
 
 def mend(folder: Path) -> None:

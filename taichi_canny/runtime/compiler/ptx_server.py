@@ -1,6 +1,7 @@
 """The program that compiles kernels to PTX for another process, which then needs no Taichi of its own.
 
 It reads pickled requests from its standard input and answers each on its standard output, until the input ends.
+Before a driver's first use, one of them is to run its trial (`runtime/cuda/trial.py`).
 """
 
 import contextlib

@@ -10,15 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from taichi_canny.runtime import cache, host
+from taichi_canny.runtime import host
 from taichi_canny.runtime.compiler import cuda_start, offline_cache
 from taichi_canny.runtime.compiler.address_space import far_gaps_closed
 from taichi_canny.runtime.compiler.paths import spelled_for_taichi
 from taichi_canny.runtime.compiler.taichi_runtime import TaichiRuntime, running
 from taichi_canny.runtime.compiler.thread_pool import one_thread_a_core
 from taichi_canny.runtime.compiler.tracing import undisturbed
-
-_private_caches: dict[int, str] = {}  # by process, so that a forked child leaves its parent's alone
 
 
 @contextlib.contextmanager
@@ -49,23 +47,6 @@ def _floating_point_mode_kept() -> Iterator[None]:
         libc.fesetenv(mode)
 
 
-def _writable_cache() -> str:
-    """Taichi crashes at exit without one."""
-    for folder in cache.folders():
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            probe = folder / os.urandom(8).hex()  # on Windows `tempfile` retries for hours where it may not write
-            probe.touch()
-            probe.unlink()
-            if spelled_for_taichi(folder):
-                return str(folder)
-    if os.getpid() not in _private_caches:
-        # Windows keeps temporary files in the profile folder, whose name may be the trouble.
-        parent = None if spelled_for_taichi(tempfile.gettempdir()) else os.environ["PROGRAMDATA"]
-        _private_caches[os.getpid()] = tempfile.mkdtemp(prefix="taichi_canny-", dir=parent)
-    return _private_caches[os.getpid()]
-
-
 def _with_a_cache_home() -> contextlib.AbstractContextManager[None]:
     """Taichi aborts if it makes a configuration where neither of these variables is set. Nothing is written there."""
     known = os.environ.get("XDG_CACHE_HOME") or os.environ.get("HOME")
@@ -73,7 +54,7 @@ def _with_a_cache_home() -> contextlib.AbstractContextManager[None]:
 
 
 def remove_private_cache() -> None:
-    if folder := _private_caches.get(os.getpid()):
+    if folder := offline_cache.private_folder():
         if (runtime := running()) and runtime.cache_folder == spelled_for_taichi(folder):
             stop()  # or it would write the folder again as the interpreter ends
         shutil.rmtree(folder, ignore_errors=True)
@@ -132,7 +113,7 @@ def _init(backend: str, vulkan_adapter: int | None, options: dict[str, Any]) -> 
         core.set_vulkan_visible_device(str(vulkan_adapter))
     if bitcode := spelled_for_taichi(Path(ti.__file__).parent / "_lib/runtime"):  # Python is often in the profile too
         core.set_lib_dir(bitcode)
-    offline_cache.mend(Path(folder := _writable_cache()))
+    offline_cache.mend(Path(folder := offline_cache.writable_folder()))
     options = options | {"offline_cache_file_path": spelled_for_taichi(folder)}
     settings = _environment(
         TI_SKIP_VERSION_CHECK="ON",  # or Taichi reports to its makers

@@ -57,7 +57,7 @@ class TaichiRuntime:
         self.kernels[key] = tracing.compile_kernel(self.owner, kernel, examples, simd)
 
     def load(self, variant: Variant) -> None:
-        """By a launch over no items."""
+        """Have Taichi finish compiling a variant now, by launching it over no items."""
         if variant not in self.loaded:
             traced, compiled = self.compiled(variant)
             with self.loading(variant):

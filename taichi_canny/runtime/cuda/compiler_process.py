@@ -1,4 +1,4 @@
-"""The child process that compiles with Taichi. It starts when the cache lacks a kernel, and ends when idle."""
+"""The child process that compiles with Taichi, and tries a new driver first. It starts at need, and ends when idle."""
 
 import contextlib
 import functools

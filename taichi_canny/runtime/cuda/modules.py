@@ -10,7 +10,6 @@ from taichi_canny.runtime.cuda.driver import Gpu, driver
 from taichi_canny.runtime.cuda.launch import Artifact, Module
 from taichi_canny.runtime.kernel import Variant
 
-TAICHI_VERSION = "1.7.4"  # as pinned
 NEWEST_TARGET = 86  # Taichi compiles for this on every later GPU
 _OVERLAP_CAPABILITY = 90
 
@@ -55,7 +54,7 @@ class Modules:
         self.all_loaded = False
 
     def _artifact(self, variant: Variant) -> Artifact:
-        key = f"taichi {TAICHI_VERSION}, sm_{self._target}, overlaps {self._overlaps}: {variant}"
+        key = f"taichi {cache.TAICHI_VERSION}, sm_{self._target}, overlaps {self._overlaps}: {variant}"
         if stored := cache.read(key):
             return Artifact(*json.loads(stored))
         if self._no_child:  # each try would cost a second
