@@ -111,11 +111,14 @@ class Image:
     def __copy__(self) -> "Image":
         return Image(self._spec, self._lease, self._device, dict(self.metadata))
 
-    @hidden_from_dynamo
     def __deepcopy__(self, memo: dict[int, Any]) -> "Image":
-        duplicate = _copies().duplicate.run((self,), (self.layout, self.value_range))[0]
+        duplicate = self._copy_of_pixels()
         duplicate.metadata = copy.deepcopy(self.metadata, memo)
         return duplicate
+
+    @hidden_from_dynamo
+    def _copy_of_pixels(self) -> "Image":
+        return _copies().duplicate.run((self,), (self.layout, self.value_range))[0]
 
     def __dlpack_device__(self) -> tuple[int, int]:
         if not self._device.has_addresses:
@@ -133,7 +136,7 @@ class Image:
         flipped = any(stride < 0 for stride in self._spec.strides)
         if flipped and copy is False:
             raise BufferError("A flipped view can be exported only as a copy.")
-        image = self.__deepcopy__({}) if copy or flipped else self
+        image = self._copy_of_pixels() if copy or flipped else self
         image._share(stream)
         return dlpack.export(image._spec, image._lease.buffer.handle, image._lease, where, max_version)
 

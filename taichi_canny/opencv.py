@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from taichi_canny.interop.kind import dtype_name
 from taichi_canny.interop.kinds import NUMPY
 from taichi_canny.ops.canny import canny
 from taichi_canny.ops.canny_stages import edges_from_gradients
@@ -15,6 +16,13 @@ from taichi_canny.ops.hough_lines import lines_as
 
 __all__ = ["Canny", "HoughLines", "findContours"]
 
+_CANNY_PARAMETERS = {
+    "low": "threshold1",
+    "high": "threshold2",
+    "out": "edges",
+    "aperture": "apertureSize",
+    "l2": "L2gradient",
+}
 _MODES = {0: "external", 1: "list", 2: "ccomp", 3: "tree"}
 _IS_SIMPLE = {1: False, 2: True}
 _LACKING_METHODS = {0: "CHAIN_CODE", 3: "CHAIN_APPROX_TC89_L1", 4: "CHAIN_APPROX_TC89_KCOS", 5: "LINK_RUNS"}
@@ -33,9 +41,11 @@ def Canny(*args: Any, **kwargs: Any) -> Any:
     gradients = "dx" in kwargs or "dy" in kwargs or (len(args) > 1 and len(getattr(args[1], "shape", ())) > 1)
     try:
         return (_from_gradients if gradients else _from_image)(*args, **kwargs)
-    except ValueError as error:
-        if "Did you mean layout=" in str(error):
-            error.args = (f"{error} Only tc.canny takes a layout: opencv.Canny has just cv2's arguments.",)
+    except (TypeError, ValueError) as error:
+        subject, space, rest = str(error).partition(" ")
+        if "Did you mean layout=" in rest:
+            rest += " Only tc.canny takes a layout: opencv.Canny has just cv2's arguments."
+        error.args = (_CANNY_PARAMETERS.get(subject, subject) + space + rest,)
         raise
 
 
@@ -74,7 +84,7 @@ def findContours(
     if method not in _IS_SIMPLE:
         given = _LACKING_METHODS.get(method, repr(method))
         raise ValueError(f"method is {given}, but must be CHAIN_APPROX_NONE or CHAIN_APPROX_SIMPLE.")
-    if str(getattr(image, "dtype", "")).removeprefix("torch.") == "int32":
+    if dtype_name(getattr(image, "dtype", "")) == "int32":
         raise TypeError("image is int32, whose labels cv2 outlines one by one, and we do not. Pass image != 0.")
     shift = np.asarray((0, 0) if offset is None else offset)
     if shift.shape != (2,) or shift.dtype.kind not in "iu":

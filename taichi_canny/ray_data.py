@@ -43,6 +43,11 @@ class Canny:
             # Ray hands over images of mixed sizes as an array of arrays.
             edges = np.empty(len(images), object)
             for index, image in enumerate(images):
+                if not hasattr(image, "shape"):
+                    raise TypeError(
+                        f"Row {index} of the batch has a {type(image).__name__} in column {self._column!r}, "
+                        "but must have an array. Decode the images first, and filter out missing ones."
+                    )
                 edges[index] = self._edges(image[None])[0]
         else:
             edges = self._edges(images)

@@ -149,6 +149,11 @@ def contiguous_steps(shapes: np.ndarray) -> np.ndarray:
     return steps
 
 
+def dtype_name(dtype: Any) -> str:
+    """Any library's dtype, as NumPy spells it."""
+    return str(dtype).removeprefix("torch.")
+
+
 def known_dtype(name: str) -> str:
     if name not in ITEM_BYTES:
         raise TypeError(f"its dtype {name} is not supported. Convert it to uint8")

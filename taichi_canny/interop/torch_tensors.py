@@ -19,6 +19,7 @@ from taichi_canny.interop.kind import (
     allocate_again,
     by_axis,
     contiguous_steps,
+    dtype_name,
     known_dtype,
     note_detour,
     quick_operand,
@@ -33,7 +34,7 @@ _NO_DATA = "it is not a dense tensor with data"
 
 @functools.cache
 def _name_and_size(dtype: Any) -> tuple[str, int]:
-    name = known_dtype(str(dtype).removeprefix("torch."))
+    name = known_dtype(dtype_name(dtype))
     return name, ITEM_BYTES[name]
 
 

@@ -13,7 +13,7 @@ from taichi_canny.ops.define import operation
 from taichi_canny.planning import transfers
 from taichi_canny.planning.builder import Builder
 from taichi_canny.planning.image_list import blaming
-from taichi_canny.transforms.signature import LISTS, PUBLIC, THRESHOLDS, Signature
+from taichi_canny.transforms.signature import LISTS, PUBLIC, SEQUENCES, THRESHOLDS, Signature
 
 _NEVER_SHARED = ("dy", "out")
 
@@ -26,7 +26,7 @@ class Calls:
         self.images = named[signature.names[0]]
         self._per_image = [name for name, value in named.items() if self._is_per_image(name, value)]
         for name in self._per_image:
-            length = len(named[name]) if isinstance(named[name], (*LISTS, range)) else named[name].shape[0]
+            length = len(named[name]) if isinstance(named[name], SEQUENCES) else named[name].shape[0]
             if length != len(self.images):
                 raise ValueError(f"{name} has length {length}, but the list has {len(self.images)} images.")
 
@@ -43,7 +43,7 @@ class Calls:
 
     def _is_per_image(self, name: str, value: Any) -> bool:
         if name in THRESHOLDS:
-            return isinstance(value, (*LISTS, range)) or len(getattr(value, "shape", ())) > 0
+            return isinstance(value, SEQUENCES) or len(getattr(value, "shape", ())) > 0
         if name in _NEVER_SHARED and value is not None and not self.is_stacked:
             if not isinstance(value, LISTS):
                 raise TypeError(f"{name} is a {type(value).__name__}, but must be a list with one for each image.")

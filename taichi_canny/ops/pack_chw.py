@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from taichi_canny.interop.kind import dtype_name
 from taichi_canny.kernels.common.runs import SPAN
 from taichi_canny.kernels.pack_chw import look_up
 from taichi_canny.ops.deep_pictures import picture_gain
@@ -56,7 +57,7 @@ def pack_chw(
     array([[[-1. , -0.6,  1. ]]], dtype=float32)
     """
     keys = _as_key("scale", scale), _as_key("mean", mean), _as_key("std", std)
-    options = (layout, value_range, _dtype_name(dtype), *keys)
+    options = (layout, value_range, _checked_dtype(dtype), *keys)
     return _pack_chw.run((image,), options, () if out is None else (out,))[0]
 
 
@@ -82,8 +83,8 @@ def _per_channel(name: str, key: bytes, channels: int) -> np.ndarray:
     return values[:, None]
 
 
-def _dtype_name(dtype: Any) -> str:
-    name = getattr(dtype, "__name__", str(dtype).removeprefix("torch."))
+def _checked_dtype(dtype: Any) -> str:
+    name = getattr(dtype, "__name__", dtype_name(dtype))
     if name not in DTYPES:
         raise ValueError(f"dtype is {dtype!r}, but must be 'float32' or 'float16'.")
     return name

@@ -8,9 +8,10 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from taichi_canny.interop import dlpack
 from taichi_canny.interop.gpu_arrays import LentBuffer
+from taichi_canny.interop.masked import MASKED
 from taichi_canny.interop.placeholder import Placeholder
 from taichi_canny.runtime import session
-from taichi_canny.transforms.signature import PUBLIC, THRESHOLDS, Batched, Signature, with_batch_axis
+from taichi_canny.transforms.signature import PUBLIC, SEQUENCES, THRESHOLDS, Batched, Signature, with_batch_axis
 
 
 def refuse_out(out: Any) -> None:
@@ -28,11 +29,17 @@ def call(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         takes_array = signature.parameters[parameter].annotation is Any
         if isinstance(value, jax.Array):  # an option must be known now, and JAX raises if it is not
             named[parameter] = jax.lax.stop_gradient(value) if takes_array else np.asarray(value)
-        elif parameter in THRESHOLDS and isinstance(value, list | tuple | range | np.ndarray):
-            named[parameter] = np.array(value)  # not a JAX array, which would round it to float32
-        elif isinstance(value, np.ndarray) and takes_array:
+        elif parameter in THRESHOLDS and isinstance(value, (*SEQUENCES, np.ndarray)):
+            named[parameter] = np.array(value, subok=True)  # not a JAX array, which would round it to float32
+        elif takes_array and _jax_holds_exactly(value):
             named[parameter] = jax.numpy.asarray(value)
     return signature.as_returned(_batchable(signature, named))
+
+
+def _jax_holds_exactly(value: Any) -> bool:
+    """JAX has no masked arrays, and by default narrows 64 bits to 32."""
+    is_plain = isinstance(value, np.ndarray) and not MASKED.accepts(value) and value.dtype.isnative
+    return is_plain and jax.dtypes.canonicalize_dtype(value.dtype) == value.dtype
 
 
 def _batchable(signature: Signature, named: dict[str, Any]) -> list[Any]:
@@ -45,7 +52,8 @@ def _batchable(signature: Signature, named: dict[str, Any]) -> list[Any]:
 
     @apply.def_vmap
     def apply_to_batch(size: int, are_batched: list[bool], *arrays: Any) -> tuple[list[Any], list[bool]]:
-        given = dict(zip(traced, map(Batched, arrays, are_batched), strict=True))
+        # vmap hands on a NumPy batch as it came.
+        given = dict(zip(traced, map(Batched, map(jax.numpy.asarray, arrays), are_batched), strict=True))
         given |= {name: Batched(fixed[name], False) for name in THRESHOLDS if isinstance(fixed.get(name), np.ndarray)}
         ordered = {name: given[name] for name in signature.names if name in given}
         results = _batchable(signature, with_batch_axis(fixed, ordered, size, _broadcast_to))
@@ -59,6 +67,11 @@ def _broadcast_to(array: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _through_callback(signature: Signature, fixed: dict[str, Any], arrays: dict[str, Any]) -> list[Any]:
+    if (first := signature.names[0]) not in arrays:  # the call would run, and not just plan, on the placeholders
+        raise TypeError(
+            f"{first} cannot be used while JAX traces {' and '.join(arrays)}: it must be a JAX array, or a plain NumPy "
+            "array of a dtype that JAX has."
+        )
     placeholders = {name: Placeholder(array.shape, array.dtype.name, None) for name, array in arrays.items()}
     shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in signature.results_of(fixed | placeholders)]
 

@@ -9,6 +9,7 @@ from taichi_canny.planning import layout as layouts
 
 THRESHOLDS = ("low", "high")  # numbers, or arrays
 LISTS = (list, tuple)  # what holds several images
+SEQUENCES = (*LISTS, range)  # what holds a threshold for each, and is no array
 TAKE_FOOTPRINTS = ("dilate", "erode", "closing", "opening")  # as their `size`
 
 

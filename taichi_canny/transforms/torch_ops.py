@@ -1,8 +1,8 @@
 """Each public function as an operator, `torch.ops.taichi_canny.<name>`. Importing this module registers them.
 
-An operator has the function's parameters, less `out`. Its `low` and `high` are numbers, and arrays of them go in the
-last two parameters. Sizes and other options that may be one number or several are lists. A `size` that is a
-footprint goes to the operator's overload `footprint`, as a tensor.
+An operator has the function's parameters, less `out`. Its `low` and `high` are numbers, and arrays of them go in
+`low_per_image` and `high_per_image`. Sizes and other options that may be one number or several are lists. A `size`
+that is a footprint goes to the operator's overload `footprint`, as a tensor.
 """
 
 import functools
@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.ma import MaskedArray
+from PIL.Image import Image as Picture
 
 from taichi_canny import api  # noqa: F401 (it fills PUBLIC, in a program that imports only this module)
+from taichi_canny.interop.kind import dtype_name
 from taichi_canny.interop.placeholder import Counted, Placeholder
 from taichi_canny.interop.tracers import reading_tensors
 from taichi_canny.planning import symbolic
 from taichi_canny.transforms.signature import (
     PUBLIC,
+    SEQUENCES,
     TAKE_FOOTPRINTS,
     THRESHOLDS,
     Batched,
@@ -37,6 +41,7 @@ _OPTIONAL = {
     **dict.fromkeys(TAKE_FOOTPRINTS, ("iterations",)),
 }
 _FOOTPRINT = ".footprint"
+_NUMBERS = (int, float, np.generic, torch.SymInt, torch.SymFloat)
 
 
 def _schema_type(name: str, parameter: Any) -> str:
@@ -96,6 +101,8 @@ def _fits_operator(name: str, named: dict[str, Any]) -> bool:
     for parameter, value in named.items():
         if parameter == "out":
             fits = value is None or are_tensors(value)
+        elif isinstance(value, (MaskedArray, Picture)):  # a tensor would lose the mask, or the mode
+            fits = False
         elif parameter in THRESHOLDS or _TYPES[name][parameter].startswith("Tensor"):
             fits = isinstance(value, torch.Tensor) or not _holds_tensors(value)
         else:
@@ -121,10 +128,12 @@ def _flattened(value: Any) -> list[Any]:
 def without_operator(name: str, named: dict[str, Any], work: Callable[..., Any], *arguments: Any) -> Any:
     """torch.compile leaves its graph for this. Other tracers cannot, and would miss what it reads and writes."""
     is_recorded = torch._C._is_tracing() or torch.fx.experimental.proxy_tensor.get_proxy_mode()
-    if is_recorded and _holds_tensors([*named.values()]):
+    tensors = [item for item in _flattened([*named.values()]) if isinstance(item, torch.Tensor)]
+    if (is_recorded and tensors) or any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors)):
         raise TypeError(
-            f"torch cannot record this call of {name}: only an operation from tensors to tensors, whose options are "
-            "plain numbers and whose thresholds are numbers or one tensor each."
+            f"torch cannot record or batch this call of {name}: only an operation from tensors to tensors, whose "
+            "options are plain numbers, whose thresholds are numbers or one tensor each, and that has no masked array "
+            "or PIL image."
         )
     with reading_tensors():
         return work(*arguments)
@@ -133,8 +142,10 @@ def without_operator(name: str, named: dict[str, Any], work: Callable[..., Any],
 def _through_operator(name: str, named: dict[str, Any]) -> list[Any]:
     values = _signature(name).defaults | named
     for per_image, threshold in _PER_IMAGE.items():
-        if isinstance(given := values.get(threshold), torch.Tensor | np.ndarray | list | tuple | range):
-            values[per_image], values[threshold] = _as_tensor(given, torch.float64), 0.0
+        if isinstance(given := values.get(threshold), SEQUENCES):
+            given = torch.tensor(list(given), dtype=torch.float64, device="cpu")
+        if given is not None and not isinstance(given, _NUMBERS):
+            values[per_image], values[threshold] = given, 0.0
     operands = [_as_operand(values.get(parameter), kind) for parameter, kind in _TYPES[name].items()]
     overloads = getattr(torch.ops.taichi_canny, name.removesuffix(_FOOTPRINT))
     results = (overloads.footprint if name.endswith(_FOOTPRINT) else overloads.default)(*operands)
@@ -150,16 +161,16 @@ def _as_operand(value: Any, kind: str) -> Any:
         value = value.tolist() if isinstance(value, np.ndarray) else value
         return [_as_operand(item, "number") for item in _flattened(value)]
     if kind == "str" and not isinstance(value, str):  # a dtype
-        return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else np.dtype(value).name
+        return dtype_name(value) if isinstance(value, torch.dtype) else np.dtype(value).name
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _as_tensor(value: Any, dtype: Any = None) -> Any:
+def _as_tensor(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value
     if isinstance(value, np.ndarray):
         value = value.copy()  # torch refuses a flipped array, and warns of a read-only one
-    return torch.as_tensor(list(value) if isinstance(value, range) else value, dtype=dtype, device="cpu")
+    return torch.as_tensor(value, device="cpu")
 
 
 def _named(name: str, operands: tuple[Any, ...]) -> dict[str, Any]:
@@ -190,8 +201,8 @@ def _fake(name: str, *operands: Any) -> Any:
 
     def stand_in(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            dtype = str(value.dtype).removeprefix("torch.")
-            return Placeholder(stand_in(tuple(value.shape)), dtype, value.device.index if value.is_cuda else None)
+            gpu = value.device.index if value.is_cuda else None
+            return Placeholder(stand_in(tuple(value.shape)), dtype_name(value.dtype), gpu)
         if isinstance(value, torch.SymInt):
             return derivation.symbol(value, value.node.hint or 1)  # there is no hint for a data-dependent size
         return tuple(map(stand_in, value)) if isinstance(value, tuple) else value

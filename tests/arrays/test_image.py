@@ -156,6 +156,7 @@ def test_an_export_owns_the_buffer_until_it_dies(device):
 @shares_memory
 def test_export_options():
     image = tc.upload(PICTURE)
+    image.metadata["cannot be copied"] = (number for number in ())
     assert_same(torch.from_dlpack(image[::-1]), PICTURE[::-1])
     torch.from_dlpack(image.__dlpack__(copy=True)).zero_()
     assert_same(image, PICTURE)

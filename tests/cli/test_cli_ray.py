@@ -2,6 +2,7 @@
 
 import contextlib
 
+import numpy as np
 import psutil
 import pytest
 from command_line import blobs, call, canny, photos, run, start, tree, wait_until
@@ -99,3 +100,9 @@ def test_the_callable_takes_other_layouts_only_when_told():
     with pytest.raises(ValueError, match="layout="):
         Canny(100, 200)(batch)
     assert_array_equal(Canny(100, 200, layout="CHW")(batch)["edges"], canny(blobs())[None, None], strict=True)
+
+
+@pytest.mark.parametrize("row", [None, b"not decoded"])
+def test_the_callable_names_a_row_that_is_no_image(row):
+    with pytest.raises(TypeError, match=f"Row 1 of the batch has a {type(row).__name__} in column 'image'"):
+        Canny(100, 200)({"image": np.fromiter([blobs(), row], object)})

@@ -210,3 +210,11 @@ def test_the_start_up_check_knows_opencvs_answer():
 
 def test_every_exported_name_exists():
     assert all(hasattr(tc, name) for name in tc.__all__)
+
+
+@pytest.mark.parametrize(
+    "name, value", [("threshold1", "low"), ("threshold2", None), ("edges", 3), ("apertureSize", 4), ("L2gradient", 2)]
+)
+def test_opencvs_function_blames_its_own_parameters(name, value):
+    with pytest.raises((TypeError, ValueError), match=f"^{name} "):
+        tc.opencv.Canny(np.zeros((4, 4), np.uint8), **{"threshold1": 1, "threshold2": 2, name: value})

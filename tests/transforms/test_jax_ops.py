@@ -1,7 +1,10 @@
 """Under JAX's transforms, a call gives OpenCV's answer for inputs other than those that were traced."""
 
+import functools
+
 import jax
 import numpy as np
+import PIL.Image
 import pytest
 from array_kinds import HIGH, LOW, as_floats, assert_all_same, assert_same, has_nvidia_gpu, opencv_edges, scene, to_jax
 from traced_calls import answers, everything
@@ -84,3 +87,25 @@ def test_on_cuda_nothing_passes_through_the_host(array, device, monkeypatch):
 def test_what_cannot_be_traced_raises(array, call, error, message):
     with pytest.raises(error, match=message):
         jax.jit(call)(array(TRACED))
+
+
+@pytest.mark.parametrize("mask", [None, OTHER[..., 0] > 9], ids=["alone", "with a mask"])
+def test_vmap_takes_a_numpy_batch(mask):
+    pictures = scene(2, 24, 36, 3)
+    edges = jax.vmap(lambda image: tc.canny(image, LOW, HIGH, mask=mask))(pictures)
+    assert_same(edges, np.stack([tc.canny(picture, LOW, HIGH, mask=mask) for picture in pictures]))
+
+
+@pytest.mark.parametrize("transform", [jax.jit, jax.vmap])
+@pytest.mark.parametrize("convert", [tc.upload, PIL.Image.fromarray, np.ma.array, np.float64])
+def test_an_image_that_jax_cannot_hold_is_refused_beside_a_traced_argument(array, convert, transform):
+    image = convert(OTHER)
+    with pytest.raises(TypeError, match="image cannot be used while JAX traces low"):
+        transform(lambda low: tc.canny(image, low, HIGH))(array(np.float32([LOW])))
+
+
+def test_masked_samples_are_not_dropped_from_a_threshold_or_a_mask(array):
+    for options in ({"low": np.ma.array([LOW], mask=True)}, {"mask": np.ma.masked_less(OTHER[..., 0], 99)}):
+        call = functools.partial(tc.canny, **{"low": LOW, "high": HIGH, "layout": "BHWC"} | options)
+        with pytest.raises(ValueError, match="has masked samples"):
+            jax.jit(call)(array(TRACED[None]))

@@ -6,9 +6,10 @@ import shutil
 
 import cv2
 import numpy as np
+import PIL.Image
 import pytest
 import torch
-from array_kinds import HIGH, LOW, assert_all_same, assert_same, has_nvidia_gpu, opencv_edges, scene
+from array_kinds import HIGH, LOW, assert_all_same, assert_same, has_nvidia_gpu, opencv_edges, scene, to_jax
 from programs import run_program
 from systems import WINDOWS
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -26,6 +27,7 @@ needs_a_compiler = pytest.mark.skipif(WINDOWS and not shutil.which("cl"), reason
 
 TRACED, OTHER = scene(24, 36, 3), scene(24, 36, 3, seed=1)
 MEAN = torch.tensor([0.25, 0.5, 0.75])
+PIL_MASK = PIL.Image.fromarray(OTHER[..., 0] // 100)
 
 
 @pytest.fixture
@@ -233,6 +235,7 @@ def test_jit_trace_refuses_a_tensor_whose_value_it_would_fix(call, tensor):
         lambda image: tc.canny(image, range(3), HIGH, layout="HWB"),
         lambda image: tc.canny(image, LOW, HIGH, mask=(OTHER[..., 0] > 99)[::-1]),
         lambda image: tc.canny(image, LOW, HIGH, out=np.empty((24, 36), np.uint8)),
+        lambda image: tc.canny(image, LOW, HIGH, mask=PIL_MASK),
         lambda image: tc.pack_chw(image, mean=MEAN),
     ],
 )
@@ -243,6 +246,32 @@ def test_any_eager_call_works_under_a_mode_that_only_watches_and_under_compile(c
         watched = call(image)
     assert_same(watched, expected)
     assert_same(torch.compile(call, backend="aot_eager")(image), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"low": np.ma.array(LOW, mask=True)}, {"mask": np.ma.masked_less(OTHER[..., 0], 99)}],
+    ids=["low", "mask"],
+)
+def test_masked_samples_are_not_dropped(options, tensor):
+    def call(image):
+        return tc.canny(image, **{"low": LOW, "high": HIGH} | options)
+
+    with pytest.raises(ValueError, match="has masked samples"):
+        torch.compile(call, backend="aot_eager")(tensor(TRACED))
+    with pytest.raises((TypeError, ValueError), match=r"masked (array|samples)"):
+        torch.vmap(call)(tensor(TRACED[None]))
+
+
+def test_vmap_does_not_blame_the_image_for_a_tensor_as_an_option(tensor):
+    with pytest.raises(TypeError, match="cannot record or batch this call of pack_chw"):
+        torch.vmap(lambda image: tc.pack_chw(image, mean=MEAN))(tensor(TRACED[None]))
+
+
+def test_a_threshold_may_be_another_librarys_array(tensor):
+    low = to_jax(np.float32(LOW), "cpu")
+    batched = torch.vmap(lambda image: tc.canny(image, low, HIGH))
+    assert_same(batched(tensor(OTHER[None])), opencv_edges(OTHER)[None])
 
 
 def test_a_compiled_call_does_not_depend_on_the_loaded_modules(tensor):
