@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -77,9 +78,16 @@ def provide(name: str, *packages: str) -> Path:
     return prefix
 
 
+def lavapipe_in(prefix: Path) -> Path:
+    """Get conda-forge's build ready to start, and return its manifest."""
+    # Without this it makes a folder of its own, and aborts if another worker has just done so.
+    os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
+    return prefix / LAVAPIPE_MANIFEST
+
+
 def provide_lavapipe() -> Path:
     """Software Vulkan, with the loader and the SPIR-V tools. Returns the driver's manifest."""
-    return provide("vulkan", "mesa-lavapipe", "libvulkan-loader", "spirv-tools", "xorg-libx11") / LAVAPIPE_MANIFEST
+    return lavapipe_in(provide("vulkan", "mesa-lavapipe", "libvulkan-loader", "spirv-tools", "xorg-libx11"))
 
 
 def provide_x11() -> None:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from environment import LAVAPIPE_MANIFEST, PYTEST, ROOT, VENV, fetch, install, install_from_debian, python, run
+from environment import PYTEST, ROOT, VENV, fetch, install, install_from_debian, lavapipe_in, python, run
 
 PYTHON_VERSION = "3.11"
 USER = "José"  # so that the profile folder, and with it every temporary file, has a name that is not ASCII
@@ -90,7 +90,7 @@ parser.add_argument(
 options, pytest_arguments = parser.parse_known_args()
 
 install_from_debian("wine", "wine64", "xvfb", "libvulkan1")
-lavapipe = fetch("lavapipe", "mesa-lavapipe") / LAVAPIPE_MANIFEST
+lavapipe = lavapipe_in(fetch("lavapipe", "mesa-lavapipe"))
 home = install_windows_python()
 with windows(home):
     offline = "--no-index", "--no-deps", "--no-build-isolation"
