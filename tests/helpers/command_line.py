@@ -89,8 +89,9 @@ def clip(path, frames, codec="ffv1", pixel_format="bgr0", container=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", container) as video:
         stream = video.add_stream(codec, 25)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pixel_format
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames[0].shape[:2]
+        encoder.pix_fmt = pixel_format
         for pixels in frames:
             video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         video.mux(stream.encode())

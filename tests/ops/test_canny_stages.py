@@ -144,7 +144,7 @@ def test_opencv_signatures_take_the_same_arguments_as_cv2s(rng):
     dx, dy = tc.gradients(image)
     assert Canny(dx=dx, dy=dy, threshold1=300, threshold2=700, edges=out) is out
     assert_same(out, cv2.Canny(dx, dy, 300, 700))
-    with pytest.raises(TypeError, match="out cannot be used: it is a int"):  # cv2 would silently use aperture 3
+    with pytest.raises(TypeError, match="edges cannot be used: it is a int"):  # cv2 would silently use aperture 3
         Canny(image, 100, 200, 5)
     with pytest.raises(ValueError, match=r"Only tc\.canny takes a layout"):
         Canny(np.zeros((5, 9, 9), np.uint8), 100, 200)
