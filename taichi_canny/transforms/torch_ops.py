@@ -42,6 +42,8 @@ _OPTIONAL = {
 }
 _FOOTPRINT = ".footprint"
 _NUMBERS = (int, float, np.generic, torch.SymInt, torch.SymFloat)
+# For each type in a schema, Python's types that it holds unchanged.
+_HELD = {"int": (int,), "SymInt": (int,), "float": (int, float), "Scalar": (int, float), "str": (str,)}
 
 
 def _schema_type(name: str, parameter: Any) -> str:
@@ -77,8 +79,8 @@ def call(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     signature = PUBLIC[name]
     named = signature.bind(arguments, options)
     overload = name + _FOOTPRINT if name in TAKE_FOOTPRINTS and is_footprint(named["size"]) else name
-    if not _fits_operator(overload, named):
-        return without_operator(name, named, functools.partial(signature.function, **named))
+    if (wrong_type := _wrong_type(overload, named)) or not _fits_operator(overload, named):
+        return without_operator(name, named, functools.partial(signature.function, **named), reason=wrong_type)
     return fill_traced(signature, signature.as_returned(_through_operator(overload, named)), named.get("out"))
 
 
@@ -112,6 +114,24 @@ def _fits_operator(name: str, named: dict[str, Any]) -> bool:
     return True
 
 
+def _wrong_type(name: str, named: dict[str, Any]) -> str | None:
+    """Says which option torch would refuse in its own words, or convert in silence, as it does `l2=2` to True."""
+    for parameter, kind in _TYPES.get(name, {}).items():
+        is_converted_by_us = kind.startswith("Tensor") or parameter == "dtype"
+        if is_converted_by_us or (named[parameter] is None and kind.endswith("?")):
+            continue
+        if not all(_schema_holds(kind.rstrip("[]?"), item) for item in _flattened(named[parameter])):
+            return f"{parameter} is {named[parameter]!r}, but its operator takes {kind.rstrip('?')}"
+    return None
+
+
+def _schema_holds(kind: str, value: Any) -> bool:
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is not None and type(value) not in (bool, int, float, str):
+        return True  # an array or a symbol, which `_fits_operator` judges
+    return value in (False, True) if kind == "bool" else type(value) in _HELD[kind]
+
+
 def are_tensors(value: Any) -> bool:
     return all(isinstance(item, torch.Tensor) for item in _flattened(value))
 
@@ -125,16 +145,18 @@ def _flattened(value: Any) -> list[Any]:
 
 
 @torch.compiler.disable
-def without_operator(name: str, named: dict[str, Any], work: Callable[..., Any], *arguments: Any) -> Any:
+def without_operator(
+    name: str, named: dict[str, Any], work: Callable[..., Any], *arguments: Any, reason: str | None = None
+) -> Any:
     """torch.compile leaves its graph for this. Other tracers cannot, and would miss what it reads and writes."""
     is_recorded = torch._C._is_tracing() or torch.fx.experimental.proxy_tensor.get_proxy_mode()
     tensors = [item for item in _flattened([*named.values()]) if isinstance(item, torch.Tensor)]
     if (is_recorded and tensors) or any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors)):
-        raise TypeError(
-            f"torch cannot record or batch this call of {name}: only an operation from tensors to tensors, whose "
-            "options are plain numbers, whose thresholds are numbers or one tensor each, and that has no masked array "
-            "or PIL image."
+        reason = reason or (
+            "only an operation from tensors to tensors, whose options are plain numbers, whose thresholds are numbers "
+            "or one tensor each, and that has no masked array or PIL image"
         )
+        raise TypeError(f"torch cannot record or batch this call of {name}: {reason}.")
     with reading_tensors():
         return work(*arguments)
 

@@ -237,6 +237,7 @@ def test_jit_trace_refuses_a_tensor_whose_value_it_would_fix(call, tensor):
         lambda image: tc.canny(image, LOW, HIGH, out=np.empty((24, 36), np.uint8)),
         lambda image: tc.canny(image, LOW, HIGH, mask=PIL_MASK),
         lambda image: tc.pack_chw(image, mean=MEAN),
+        lambda image: tc.canny(image, LOW, HIGH, aperture=5.0),
     ],
 )
 def test_any_eager_call_works_under_a_mode_that_only_watches_and_under_compile(call, tensor):
@@ -261,6 +262,34 @@ def test_masked_samples_are_not_dropped(options, tensor):
         torch.compile(call, backend="aot_eager")(tensor(TRACED))
     with pytest.raises((TypeError, ValueError), match=r"masked (array|samples)"):
         torch.vmap(call)(tensor(TRACED[None]))
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (tc.canny, {"low": LOW, "high": HIGH, "l2": 2}),
+        (tc.canny, {"low": LOW, "high": HIGH, "l2": None}),
+        (tc.canny, {"low": LOW, "high": HIGH, "sigma": True}),
+        (tc.canny, {"low": LOW, "high": HIGH, "sigma": "1"}),
+        (tc.dilate, {"size": (3, True)}),
+        (tc.dilate, {"size": 3, "iterations": True}),
+        (tc.resize, {"size": (8, 8), "interpolation": cv2.INTER_AREA}),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named_and_not_converted(function, options, tensor):
+    def call(image):
+        return function(image, **options)
+
+    wrong = [*options][-1]
+    with pytest.raises((TypeError, ValueError), match=f"^{wrong} is "):
+        torch.compile(call, backend="aot_eager")(tensor(TRACED))
+    with pytest.raises(TypeError, match=f"{wrong} is "):
+        torch.vmap(call)(tensor(TRACED[None]))
+
+
+def test_a_flag_may_be_one_or_zero_in_a_whole_graph(tensor):
+    compiled = torch.compile(lambda image: tc.canny(image, LOW, HIGH, l2=1), backend="aot_eager", fullgraph=True)
+    assert_same(compiled(tensor(OTHER)), cv2.Canny(OTHER, LOW, HIGH, L2gradient=True))
 
 
 def test_vmap_does_not_blame_the_image_for_a_tensor_as_an_option(tensor):
