@@ -14,7 +14,7 @@ def has_fixed_range(picture: Image.Image) -> bool:
     return picture.mode not in ("I", "F") or (picture.mode == "I" and picture.format == "PPM")
 
 
-def stored_bits(picture: Image.Image) -> int:
+def _stored_bits(picture: Image.Image) -> int:
     """Bits per sample in the file, where the mode hides them: 2, 4, 12 or 16, else 8. Ask before it is decoded."""
     for *_, arguments in getattr(picture, "tile", None) or ():
         raw_mode = arguments[0] if isinstance(arguments, tuple) and arguments else arguments
@@ -61,7 +61,7 @@ def _sixteen_bit_gray(picture: Image.Image) -> tuple[np.ndarray, np.ndarray | No
 
 
 def _with_eight_bit_key(picture: Image.Image) -> Image.Image:
-    if picture.format == "PNG" and picture.mode in ("L", "RGB") and (bits := stored_bits(picture)) != 8:
+    if picture.format == "PNG" and picture.mode in ("L", "RGB") and (bits := _stored_bits(picture)) != 8:
         # Pillow brings the samples to 8 bits, but leaves the transparent colour as it is stored. Recent versions
         # stretch a gray of 2 or 4 bits, which is then 0 or too large to be a stored one.
         key = picture.info["transparency"]

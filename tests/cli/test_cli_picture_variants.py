@@ -206,6 +206,21 @@ def test_12_bit_samples_keep_their_values_in_every_format(write):
     assert_array_equal(read(write(DEEP >> 4)), DEEP >> 4)
 
 
+@pytest.mark.parametrize("stored", ["ycbcr", "rgb"])
+@pytest.mark.parametrize("cells", [{"rowsperstrip": 16}, {"tile": (16, 32)}], ids=["strips", "tiles"])
+def test_12_bit_colour_jpeg_in_a_tiff_keeps_its_bits(stored, cells):
+    pixels = np.full((45, 61, 3), [2001, 1003, 3005], np.uint16)  # JPEG loses a flat colour only to rounding
+    options = {"outcolorspace": stored, "level": 100}
+    contents = tiff(pixels, compression="jpeg", bitspersample=12, compressionargs=options, **cells)
+    assert np.abs(read(contents)[:30, :30] - pixels[:30, :30].astype(int)).max() <= 1
+    assert read(contents).shape == pixels.shape
+
+
+def test_other_deep_ycbcr_in_a_tiff_is_refused_by_name():
+    with pytest.raises(FileError, match="TIFF pictures with YCbCr samples of 16 bits are not supported"):
+        read(tiff(DEEP, photometric="ycbcr", subsampling=(1, 1)))
+
+
 @cases("contents", netpbm=netpbm(GRAY >> 4, 15), jpeg_2000=jpeg_2000(GRAY >> 4, bitspersample=4))
 def test_4_bit_gray_reaches_white(contents):
     assert_array_equal(read(contents), (GRAY >> 4) * 17)

@@ -33,7 +33,7 @@ SIGNATURES = {
     "WEBP": rb"RIFF....WEBP",
     "GIF": rb"GIF8[79]a",
     "BMP": rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0",  # the sizes that its header can have
-    "AVIF": rb"....ftypavif",
+    "AVIF": rb"....ftyp(avi[fs]|m[is]f1)",
     "JPEG2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "PPM": rb"P[1-6f]\s",
     "PSD": rb"8BPS\0\x01",

@@ -11,17 +11,17 @@ from isal import isal_zlib
 
 from taichi_canny.cli.files.batch import Stripes
 
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _KEYWORD = b"Comment\0"
 _GRAY, _RGB = 0, 2
 _RECORD_OFFSET = 33  # past the signature and the header chunk
 
 
-def _chunk(kind: bytes, data: bytes = b"") -> bytes:
+def chunk(kind: bytes, data: bytes = b"") -> bytes:
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", isal_zlib.crc32(kind + data))
 
 
-_END = _chunk(b"IEND")
+END = chunk(b"IEND")
 
 
 def encode(pixels: np.ndarray, record: str) -> bytes:
@@ -31,7 +31,7 @@ def encode(pixels: np.ndarray, record: str) -> bytes:
     none. Fewer bits a pixel would be faster still, but Pillow reads 1 bit as booleans, and matplotlib 2 bits as 85.0.
     """
     data = _compressor(pixels.shape).compress(_scanlines(pixels), 1)
-    return b"".join([_beginning(pixels.shape, record), _chunk(b"IDAT", data), _END])
+    return b"".join([_beginning(pixels.shape, record), chunk(b"IDAT", data), END])
 
 
 def encode_stripes(picture: Stripes, record: str) -> Iterator[bytes]:
@@ -39,13 +39,13 @@ def encode_stripes(picture: Stripes, record: str) -> Iterator[bytes]:
     yield _beginning(picture.shape, record)
     compressor = _compressor(picture.shape).compressobj(1)
     for stripe in picture.stripes:
-        yield _chunk(b"IDAT", compressor.compress(_scanlines(stripe)))
-    yield _chunk(b"IDAT", compressor.flush()) + _END
+        yield chunk(b"IDAT", compressor.compress(_scanlines(stripe)))
+    yield chunk(b"IDAT", compressor.flush()) + END
 
 
 def _beginning(shape: tuple[int, ...], record: str) -> bytes:
     header = struct.pack(">IIBBBBB", shape[1], shape[0], 8, _GRAY if len(shape) == 2 else _RGB, 0, 0, 0)
-    return _SIGNATURE + _chunk(b"IHDR", header) + _chunk(b"tEXt", _KEYWORD + record.encode("ascii"))
+    return SIGNATURE + chunk(b"IHDR", header) + chunk(b"tEXt", _KEYWORD + record.encode("ascii"))
 
 
 def _compressor(shape: tuple[int, ...]) -> Any:
@@ -74,5 +74,5 @@ def read_record(path: Path) -> str:
 def is_whole(path: Path) -> bool:
     """False for an output that a power cut or a broken copy has cut short."""
     with path.open("rb") as file:
-        file.seek(-len(_END), 2)
-        return file.read() == _END
+        file.seek(-len(END), 2)
+        return file.read() == END

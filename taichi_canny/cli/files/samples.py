@@ -21,7 +21,6 @@ class Samples:
     space: str = "RGB"
     matte: str | None = None  # "black" or "white", if the colour has already been laid over it
     orientation: int = 1  # as in EXIF
-    is_narrowed: bool = False  # the decoder kept only the top 8 bits of 16
     is_lossy: bool = False
     no_data: np.ndarray | None = None  # HWC: the samples that the file marks as missing
 
@@ -56,7 +55,7 @@ class Samples:
         """Unsigned, from 0."""
         is_deep = self.white is None or self.white > 255
         needs_conversion = self.space in ("CMYK", "LAB")
-        if value_range not in (None, (0, 65535)) and (self.is_narrowed or (is_deep and needs_conversion)):
+        if value_range not in (None, (0, 65535)) and is_deep and needs_conversion:
             raise FileError("--value-range cannot apply to this kind of 16-bit colour; save it as an RGB PNG")
         if value_range and is_deep and not needs_conversion:
             return _windowed(self.colour, *value_range)

@@ -42,12 +42,15 @@ class Spill(tempfile.SpooledTemporaryFile):
 
 def new_result(image: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """A large result lies in a file with no name, unless the image is in memory itself."""
-    nbytes = math.prod(shape) * dtype.itemsize
-    if nbytes <= LARGEST_HELD_RESULT or _is_in_memory(image):
+    if math.prod(shape) * dtype.itemsize <= LARGEST_HELD_RESULT or _is_in_memory(image):
         return np.empty(shape, dtype)
+    return array_in_file(shape, dtype)
+
+
+def array_in_file(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     with _advising(), tempfile.TemporaryFile() as file:
         if hasattr(os, "posix_fallocate"):  # a full disk would otherwise kill the process in mid-write
-            os.posix_fallocate(file.fileno(), 0, nbytes)
+            os.posix_fallocate(file.fileno(), 0, math.prod(shape) * dtype.itemsize)
         return np.memmap(file, dtype, "w+", shape=shape)
 
 

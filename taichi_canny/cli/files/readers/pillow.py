@@ -11,14 +11,14 @@ from PIL.ImageFile import ImageFile
 from taichi_canny.cli.files import formats
 from taichi_canny.cli.files.batch import MAX_PIXELS, check_size
 from taichi_canny.cli.files.samples import Decoder, Samples
-from taichi_canny.interop.pillow import has_fixed_range, shown_with_alpha, stored_bits
+from taichi_canny.interop.pillow import has_fixed_range, shown_with_alpha
 
 # Pillow's own limit would refuse large scans. Its warnings are about damaged metadata, which viewers ignore too.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 # In other formats, further frames are layers, depth maps or previews of the first.
-_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
+_ANIMATED_FORMATS = ("GIF", "WEBP", "AVIF")
 _MAY_BE_LOSSY = ("JPEG", "WEBP", "AVIF")
 
 
@@ -34,9 +34,9 @@ def open_image(file: BinaryIO) -> ImageFile:
     return image
 
 
-def frames(image: ImageFile, metadata: dict[str, Any] | None = None) -> list[Decoder]:
+def frames(image: ImageFile) -> list[Decoder]:
     count = getattr(image, "n_frames", 1) if image.format in _ANIMATED_FORMATS else 1
-    return [partial(decode, image, frame, metadata) for frame in range(count)]
+    return [partial(decode, image, frame) for frame in range(count)]
 
 
 def decode(image: ImageFile, frame: int, metadata: dict[str, Any] | None = None) -> Samples:
@@ -49,7 +49,6 @@ def decode(image: ImageFile, frame: int, metadata: dict[str, Any] | None = None)
 def samples_of(image: Image.Image, orientation: int = 1) -> Samples:
     if not has_fixed_range(image):
         return Samples(np.atleast_3d(np.asarray(image)), None, orientation=orientation)
-    is_narrowed = stored_bits(image) == 16 and not image.mode.startswith("I")
     pixels, alpha = shown_with_alpha(image)
     return Samples(
         np.atleast_3d(pixels),
@@ -57,7 +56,6 @@ def samples_of(image: Image.Image, orientation: int = 1) -> Samples:
         alpha,
         matte="white",
         orientation=orientation,
-        is_narrowed=is_narrowed,
         is_lossy=image.format in _MAY_BE_LOSSY,
     )
 

@@ -12,39 +12,39 @@ from PIL.ImageFile import ImageFile
 
 from taichi_canny.cli.errors import FileError
 from taichi_canny.cli.files.batch import check_size
+from taichi_canny.cli.files.png import END, SIGNATURE
 from taichi_canny.cli.files.readers import pillow
+from taichi_canny.cli.files.readers.png_animation import Animation
 from taichi_canny.cli.files.samples import Decoder, Samples, split_alpha
 from taichi_canny.cli.files.truncation import CUT_SHORT
 
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"acTL", b"fcTL", b"fdAT")
-_END = b"\0\0\0\0IEND\xae\x42\x60\x82"
 _ORIENTATION_TEXTS = (b"exif", b"Raw profile type exif", b"XML:com.adobe.xmp")
 _TEXT_LIMIT = 2**20  # EXIF and XMP state the orientation near their start
 
 
 def pages(file: BinaryIO) -> list[Decoder]:
     essentials = io.BytesIO()
-    essentials.write(file.read(8))
+    essentials.write(file.read(len(SIGNATURE)))
     metadata: dict[str, Any] = {}
-    frame_count = 0
     for kind, length in _chunks(file):
         if kind in _PIXEL_CHUNKS:
             essentials.write(struct.pack(">I4s", length, kind))
             essentials.write(_checked_chunk(file, kind, length))
-            frame_count += kind == b"fcTL"
         elif kind == b"eXIf":
             metadata["exif"] = file.read(min(length, _TEXT_LIMIT))
         elif kind in (b"tEXt", b"zTXt", b"iTXt"):
             _keep_orientation_text(metadata, kind, file.read(min(length, _TEXT_LIMIT)))
-    essentials.write(_END)
+    essentials.write(END)
 
     image = pillow.open_image(essentials)
-    page_count = getattr(image, "n_frames", 1)
-    if page_count > 1 and page_count - image.info.get("default_image", False) > frame_count:
-        raise FileError("is truncated (frames of its animation are missing)")
-    if page_count == 1 and essentials.getbuffer()[24] == 16 and image.mode in ("RGB", "RGBA"):
+    if (page_count := getattr(image, "n_frames", 1)) > 1:
+        essentials.seek(len(SIGNATURE))
+        chunks = [(kind, essentials.read(length)) for kind, length in _chunks(essentials)]
+        return Animation(chunks, pillow.orientation(metadata)).pages(page_count)
+    if essentials.getbuffer()[24] == 16 and image.mode in ("RGB", "RGBA"):
         return [partial(_decode_deep_colour, essentials.getvalue(), pillow.orientation(metadata))]
-    return [partial(_decode_still, image, metadata, essentials)] if page_count == 1 else pillow.frames(image, metadata)
+    return [partial(_decode_still, image, metadata, essentials)]
 
 
 def _decode_still(image: ImageFile, metadata: dict[str, Any], essentials: io.BytesIO) -> Samples:

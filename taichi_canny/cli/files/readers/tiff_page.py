@@ -107,8 +107,13 @@ class Page:
 
     @property
     def _needs_libtiff(self) -> bool:
-        """tifffile decodes only some fax, YCbCr and colour JPEG pages. Pillow's libtiff does all, but drops bands."""
+        """tifffile decodes only some fax, YCbCr and colour JPEG pages.
+
+        Pillow's libtiff does all of up to 8 bits, but drops bands.
+        """
         page = self.tiff
+        if page.dtype is not None and page.dtype.itemsize > 1:
+            return False
         if page.compression == COMPRESSION.JPEG and page.photometric > PHOTOMETRIC.MINISBLACK:
             return not (self.bands and page.photometric == PHOTOMETRIC.RGB and page.extrasamples)
         return page.photometric == PHOTOMETRIC.YCBCR or page.compression in _LIBTIFF_COMPRESSIONS
@@ -122,8 +127,7 @@ class Page:
 
     def _streamable_cells(self, no_data: Any) -> Cells:
         page = self.tiff
-        is_plain_jpeg = page.compression == COMPRESSION.JPEG and page.shaped[-1] == page.samplesperpixel == 3
-        if self._needs_libtiff and not is_plain_jpeg:
+        if self._needs_libtiff and not _is_plain_jpeg(page):
             obstacle = f"{_name(page.photometric)} pixels with the compression {_name(page.compression)}"
         elif self.orientation in range(2, 9):
             obstacle = "a picture that is stored turned or mirrored"
@@ -200,6 +204,8 @@ def _unsupported_feature(page: TiffPage) -> str | None:
         return f"the colour space {_name(page.photometric)}"
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:
         return f"the compression {_name(page.compression)}"
+    if page.photometric == PHOTOMETRIC.YCBCR and not _is_plain_jpeg(page):
+        return f"YCbCr samples of {page.bitspersample} bits"
     is_gray_or_rgb = page.photometric <= PHOTOMETRIC.RGB
     readable_kinds = "buif" if is_gray_or_rgb else "bu"
     if page.dtype is None or page.dtype.kind not in readable_kinds or isinstance(page.bitspersample, tuple):
@@ -208,6 +214,11 @@ def _unsupported_feature(page: TiffPage) -> str | None:
         return "a volume in one page"
     bands = _bands_besides_alpha(page)
     return f"{bands} bands" if bands < _SPACES[PHOTOMETRIC(page.photometric)][1] else None
+
+
+def _is_plain_jpeg(page: TiffPage) -> bool:
+    """Only then does tifffile turn YCbCr into RGB."""
+    return page.compression == COMPRESSION.JPEG and page.shaped[-1] == page.samplesperpixel == 3
 
 
 def _bands_besides_alpha(page: TiffPage) -> int:
