@@ -13,6 +13,7 @@ from picture_files import read
 from taichi_canny.cli.errors import FileError
 
 RGB = blobs(0, 45, 61)
+SRGB, SYCC, EXTENDED_SYCC = 16, 18, 24
 
 
 def subsampled(luma, pixel_format, red=0):
@@ -39,6 +40,44 @@ def with_depths(values, depths):
     contents = bytearray(imagecodecs.jpeg2k_encode(centred, level=0, codecformat="j2k", mct=False))
     contents[42 : 42 + 3 * len(depths) : 3] = [depth - 1 for depth in depths]
     return bytes(contents)
+
+
+def box(name, data):
+    return struct.pack(">I4s", 8 + len(data), name) + data
+
+
+def numbered_space(number):
+    return box(b"colr", struct.pack(">B2xI", 1, number))
+
+
+def linear_profile():
+    primaries = [0.64, 0.33, 1, 0.3, 0.6, 1, 0.15, 0.06, 1]
+    profile = imagecodecs.cms_profile("rgb", whitepoint=[0.3127, 0.329, 1], primaries=primaries, gamma=1.0)
+    return box(b"colr", b"\2\0\0" + profile)
+
+
+def channel_order(*colours):
+    """The colour in each place, counted from 1, or 0 for alpha."""
+    roles = [struct.pack(">3H", place, colour == 0, colour) for place, colour in enumerate(colours)]
+    return box(b"cdef", struct.pack(">H", len(colours)) + b"".join(roles))
+
+
+def with_boxes(contents, *boxes):
+    """In place of all that follows the size in the file's header."""
+    header, colour, codestream = (contents.index(name) - 4 for name in (b"jp2h", b"colr", b"jp2c"))
+    return contents[:header] + box(b"jp2h", contents[header + 8 : colour] + b"".join(boxes)) + contents[codestream:]
+
+
+def with_bytes(contents, changes):
+    """By their place in the codestream."""
+    changed, start = bytearray(contents), contents.index(b"jp2c") + 4
+    for place, value in changes.items():
+        changed[start + place] = value
+    return bytes(changed)
+
+
+def lossless(values):
+    return imagecodecs.jpeg2k_encode(np.ascontiguousarray(values), level=0, codecformat="jp2")
 
 
 def ramp(bits, height, width):
@@ -85,12 +124,40 @@ def test_deep_channels_of_unlike_depths_are_refused():
         read(with_depths(np.dstack([RGB, RGB[..., 0]]).astype(np.uint16), [12, 12, 12, 8]))
 
 
-def test_a_colour_profile_is_not_applied_to_deep_samples():
-    deep = RGB * np.uint16([200])
-    plain = imagecodecs.jpeg2k_encode(deep, level=0, codecformat="jp2")
-    primaries = [0.64, 0.33, 1, 0.3, 0.6, 1, 0.15, 0.06, 1]
-    linear = imagecodecs.cms_profile("rgb", whitepoint=[0.3127, 0.329, 1], primaries=primaries, gamma=1.0)
-    header, colour, codestream = (plain.index(name) - 4 for name in (b"jp2h", b"colr", b"jp2c"))
-    boxes = plain[header + 8 : colour] + struct.pack(">I4sB2x", 11 + len(linear), b"colr", 2) + linear
-    contents = plain[:header] + struct.pack(">I4s", 8 + len(boxes), b"jp2h") + boxes + plain[codestream:]
-    assert_array_equal(read(contents), deep)
+@pytest.mark.parametrize("values", [RGB, RGB * np.uint16([200])], ids=["8", "16"])
+@pytest.mark.parametrize("space", [numbered_space(SRGB), linear_profile()], ids=["srgb", "profile"])
+def test_channels_are_put_in_order_and_no_profile_is_applied(values, space):
+    opaque = np.full_like(values[..., 0], np.iinfo(values.dtype).max)
+    assert_array_equal(read(with_boxes(lossless(values), space)), values)
+    assert_array_equal(read(with_boxes(lossless(values[..., ::-1]), space, channel_order(3, 2, 1))), values)
+    assert_array_equal(
+        read(with_boxes(lossless(np.dstack([opaque, values])), space, channel_order(0, 1, 2, 3))), values
+    )
+
+
+def test_a_profile_does_not_hide_that_the_samples_are_ycc():
+    luma = ramp(10, 16, 32)
+    contents = with_boxes(subsampled(luma, "yuv444p10le"), numbered_space(SYCC), linear_profile())
+    assert_array_equal(read(contents), np.dstack([luma] * 3))
+
+
+def test_a_tile_that_is_larger_than_the_picture_need_not_divide_evenly():
+    odd_tile_width = {27: 1}
+    assert_array_equal(
+        read(with_bytes(subsampled(ramp(8, 16, 32), "yuv411p"), odd_tile_width))[..., 0], ramp(8, 16, 32)
+    )
+
+
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        (lambda contents: with_boxes(contents, numbered_space(SRGB)), "with this subsampling"),
+        (lambda contents: with_boxes(contents, numbered_space(EXTENDED_SYCC)), "in e-sYCC"),
+        (lambda contents: with_bytes(contents, dict.fromkeys((42, 45, 48), 0x80 + 9)), "with signed YCC"),
+        (lambda contents: with_bytes(contents, {11: 33, 19: 1}), "with subsampling and an odd origin"),
+    ],
+    ids=["subsampled-rgb", "e-sycc", "signed", "odd-origin"],
+)
+def test_colour_that_both_decoders_misread_is_refused(change, cause):
+    with pytest.raises(FileError, match=f"JPEG 2000 pictures {cause} are not supported"):
+        read(change(subsampled(ramp(10, 16, 32), "yuv420p10le")))

@@ -141,7 +141,7 @@ def _decoding() -> Iterator[None]:
     except UnidentifiedImageError:
         raise FileError("is not a picture in a supported format and pixel type, or its header is corrupt") from None
     except Exception as error:
-        # Decoders have no type for a variant that they know and cannot read.
-        is_variant = re.match(r"Unsupported |unknown PCX mode|subsampling not supported", cause_of(error))
+        # Pillow has no type for a variant that it knows and cannot read.
+        is_variant = re.match(r"Unsupported |unknown PCX mode", cause_of(error))
         fault = "is a variant of its format that is not supported" if is_variant else "is corrupt or truncated"
         raise FileError(f"{fault} ({cause_of(error)})") from error

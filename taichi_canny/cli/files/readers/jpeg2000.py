@@ -1,31 +1,23 @@
-"""JPEG 2000. Pillow rounds deep colour to 8 bits, and overflows: white turns black.
+"""JPEG 2000. Pillow and imagecodecs each misread some forms in silence, so the header chooses between them.
 
-It also misplaces subsampled colour unless the steps divide the picture evenly.
+Pillow rounds deep colour to 8 bits, and overflows: white turns black. It ignores the order of the channels, and
+misplaces subsampled colour unless the steps divide every tile evenly.
 """
 
 import io
-import struct
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 from PIL.ImageFile import ImageFile
 
 from taichi_canny.cli.files.readers import pillow, unsupported
+from taichi_canny.cli.files.readers.jpeg2000_header import EXTENDED_SYCC, FULL, SYCC, Header, read_header
 from taichi_canny.cli.files.samples import Decoder, Samples, split_alpha
 from taichi_canny.cli.files.truncation import refuse_if_cut_short
 
 _START, _END = b"\xff\x4f\xff\x51", b"\xff\xd9"
-_COLOUR_PROFILE = b"colr\x02"
-_FULL = (1, 1)
-# The components' steps that imagecodecs undoes, before any alpha: 4:2:0 and 4:2:2.
-_KNOWN_SUBSAMPLING = ([_FULL, (2, 2), (2, 2)], [_FULL, (2, 1), (2, 1)])
-
-
-class _Layout(NamedTuple):
-    bits: list[int]  # of each component
-    steps: list[tuple[int, int]]  # between each component's samples, across and down
-    divides_evenly: bool  # by those steps, as a whole and in every tile
+_USUAL_SUBSAMPLING = ([FULL, (2, 2), (2, 2)], [FULL, (2, 1), (2, 1)])  # 4:2:0 and 4:2:2
 
 
 def pages(file: BinaryIO) -> list[Decoder]:
@@ -37,28 +29,33 @@ def pages(file: BinaryIO) -> list[Decoder]:
         contents += _END[-missing:] if missing in (1, 2) else b""
     image = pillow.open_image(io.BytesIO(contents))
 
-    bits, steps, divides_evenly = _layout(contents, start)
-    if image.mode in ("P", "PA") or (set(bits) == {8} and divides_evenly):
+    header = read_header(contents, start)
+    if header.space == EXTENDED_SYCC:
+        raise unsupported("JPEG 2000 pictures in e-sYCC")
+    if image.mode in ("P", "PA") or (set(header.bits) == {8} and header.divides_evenly and not header.is_reordered):
         return pillow.frames(image)
-    is_subsampled = set(steps) != {_FULL}
-    if len(set(bits)) > 1:
-        if max(bits) > 8 or is_subsampled:
-            raise unsupported(f"JPEG 2000 pictures with channels of {', '.join(map(str, bits))} bits")
-        return [partial(_decode_mixed_depths, image, bits)]
-    if is_subsampled and (steps[:3] not in _KNOWN_SUBSAMPLING or set(steps[3:]) - {_FULL}):
-        raise unsupported("JPEG 2000 pictures with this subsampling")
-    # imagecodecs would apply a profile, which the bare codestream does not have.
-    encoded = contents[start:] if _COLOUR_PROFILE in contents[:start] else contents
-    return [partial(_decode, encoded, bits[0], image.mode)]
+    if len(set(header.bits)) > 1 and max(header.bits) <= 8 and not (header.is_subsampled or header.is_reordered):
+        return [partial(_decode_mixed_depths, image, header.bits)]
+    if feature := _misread_by_imagecodecs(header):
+        raise unsupported(f"JPEG 2000 pictures with {feature}")
+    # It would apply a colour profile, so such boxes are renamed to padding.
+    contents = contents[:start].replace(b"colr\x02", b"free\x02") + contents[start:]
+    return [partial(_decode, contents, header.bits[0], image.mode)]
 
 
-def _layout(contents: bytes, start: int) -> _Layout:
-    """The codestream begins with the sizes and offsets of the picture and its tiles, in pairs of x and y."""
-    *grid, count = struct.unpack_from(">8IH", contents, start + 8)
-    components = [struct.unpack_from("3B", contents, start + 42 + 3 * number) for number in range(count)]
-    steps = [(across, down) for _, across, down in components]
-    divides_evenly = not any(length % step[axis] for step in steps for axis in (0, 1) for length in grid[axis::2])
-    return _Layout([(sign_and_depth & 0x7F) + 1 for sign_and_depth, _, _ in components], steps, divides_evenly)
+def _misread_by_imagecodecs(header: Header) -> str | None:
+    if len(set(header.bits)) > 1:
+        return f"channels of {', '.join(map(str, header.bits))} bits"
+    if header.is_signed and (header.is_subsampled or header.space == SYCC):
+        return "signed YCC"
+    if not header.is_subsampled:
+        return None
+    # It takes any three subsampled components for sYCC, and undoes no other subsampling.
+    is_ycc = header.space == SYCC or (header.space is None and len(header.steps) == 3)
+    is_usual = header.steps[:3] in _USUAL_SUBSAMPLING and set(header.steps[3:]) <= {FULL}
+    if not (is_ycc and is_usual) or header.is_reordered:
+        return "this subsampling"
+    return "subsampling and an odd origin" if header.has_odd_origin else None
 
 
 def _decode(contents: bytes, bits: int, mode: str) -> Samples:

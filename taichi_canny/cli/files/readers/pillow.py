@@ -17,7 +17,7 @@ from taichi_canny.interop.pillow import has_fixed_range, shown_with_alpha
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
-# In other formats, further frames are layers, depth maps or previews of the first.
+# PNG has its own reader. In other formats, further frames are layers, depth maps or previews of the first.
 _ANIMATED_FORMATS = ("GIF", "WEBP", "AVIF")
 _MAY_BE_LOSSY = ("JPEG", "WEBP", "AVIF")
 
