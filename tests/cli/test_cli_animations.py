@@ -22,6 +22,8 @@ from taichi_canny.ops.large import spill
 SHALLOW = np.stack([blobs(seed, 45, 61) for seed in range(3)])
 DEEP = SHALLOW.astype(np.uint16) << 8 | SHALLOW[::-1]
 KEEP, CLEAR, RESTORE = range(3)
+# The seven passes of an interlaced PNG: the first row and its step, then the same for columns.
+ADAM7 = [(0, 8, 0, 8), (0, 8, 4, 8), (4, 8, 0, 4), (0, 4, 2, 4), (2, 4, 0, 2), (0, 2, 1, 2), (1, 2, 0, 1)]
 
 
 def avif(frames, bits):
@@ -32,14 +34,16 @@ def frame(pixels, left=0, top=0, disposal=KEEP, blended=False):
     return np.array(pixels), left, top, disposal, blended
 
 
-def apng(*frames, bits=16, still=None):
+def apng(*frames, bits=16, still=None, interlaced=False):
     """Of gray with alpha. `still` is a picture for viewers that know no animation."""
 
     def packed(pixels):
-        return zlib.compress(b"".join(b"\0" + row.tobytes() for row in np.asarray(pixels, f">u{bits // 8}")))
+        stored = np.asarray(pixels, f">u{bits // 8}")
+        passes = [stored[top::down, left::across] for top, down, left, across in ADAM7] if interlaced else [stored]
+        return zlib.compress(b"".join(b"\0" + row.tobytes() for rows in passes for row in rows if row.size))
 
     height, width, _ = np.shape(frames[0][0] if still is None else still)
-    chunks = [chunk(b"IHDR", struct.pack(">IIBB3x", width, height, bits, 4))]
+    chunks = [chunk(b"IHDR", struct.pack(">IIBB2xB", width, height, bits, 4, interlaced))]
     chunks += [chunk(b"acTL", struct.pack(">II", len(frames), 0))]
     chunks += [] if still is None else [chunk(b"IDAT", packed(still))]
     serial = 0
@@ -154,6 +158,14 @@ def test_a_png_frame_is_read_like_the_same_still(mode):
     second.paste(first.crop((0, 0, 20, 10)), (30, 20))  # Pillow stores only the rectangle that changed
     contents = encode(first, "PNG", save_all=True, append_images=[second])
     assert_array_equal(read(contents), [read(encode(still, "PNG")) for still in (first, second)])
+
+
+def test_a_small_frame_of_an_interlaced_png_lies_in_its_place():
+    first, patch = SHALLOW[0, ..., 0], SHALLOW[1, :12, :9, 0]
+    second = first.copy()
+    second[5:17, 7:16] = patch
+    whole, small = (np.dstack([gray, np.full_like(gray, 255)]) for gray in (first, patch))
+    assert_array_equal(read(apng(frame(whole), frame(small, 7, 5), bits=8, interlaced=True)), [first, second])
 
 
 def test_a_png_animation_is_turned_upright():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from command_line import blobs
 from numpy.testing import assert_allclose, assert_array_equal
-from picture_files import read
+from picture_files import jpeg_2000, read
 
 from taichi_canny.cli.errors import FileError
 
@@ -76,10 +76,6 @@ def with_bytes(contents, changes):
     return bytes(changed)
 
 
-def lossless(values):
-    return imagecodecs.jpeg2k_encode(np.ascontiguousarray(values), level=0, codecformat="jp2")
-
-
 def ramp(bits, height, width):
     """From black to white, and unlike in every row."""
     return np.linspace(0, 2**bits - 1, height * width).reshape(height, width).astype("u1" if bits == 8 else "u2")
@@ -128,10 +124,10 @@ def test_deep_channels_of_unlike_depths_are_refused():
 @pytest.mark.parametrize("space", [numbered_space(SRGB), linear_profile()], ids=["srgb", "profile"])
 def test_channels_are_put_in_order_and_no_profile_is_applied(values, space):
     opaque = np.full_like(values[..., 0], np.iinfo(values.dtype).max)
-    assert_array_equal(read(with_boxes(lossless(values), space)), values)
-    assert_array_equal(read(with_boxes(lossless(values[..., ::-1]), space, channel_order(3, 2, 1))), values)
+    assert_array_equal(read(with_boxes(jpeg_2000(values), space)), values)
+    assert_array_equal(read(with_boxes(jpeg_2000(values[..., ::-1]), space, channel_order(3, 2, 1))), values)
     assert_array_equal(
-        read(with_boxes(lossless(np.dstack([opaque, values])), space, channel_order(0, 1, 2, 3))), values
+        read(with_boxes(jpeg_2000(np.dstack([opaque, values])), space, channel_order(0, 1, 2, 3))), values
     )
 
 

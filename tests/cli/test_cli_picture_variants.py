@@ -14,7 +14,20 @@ import pytest
 import tifffile
 from command_line import blobs, step
 from numpy.testing import assert_array_equal
-from picture_files import bmp, chunk, encode, netpbm, orientation, over_white, psd, raw_png, read, tiff, with_chunks
+from picture_files import (
+    bmp,
+    chunk,
+    encode,
+    jpeg_2000,
+    netpbm,
+    orientation,
+    over_white,
+    psd,
+    raw_png,
+    read,
+    tiff,
+    with_chunks,
+)
 from PIL import Image, TiffImagePlugin
 
 from taichi_canny.cli.convert.discovery import find_inputs
@@ -46,10 +59,6 @@ def pointing_nowhere(contents, code):
     """The TIFF, with the value of one tag placed beyond its end."""
     entry = tifffile.TiffFile(io.BytesIO(contents)).pages[0].tags[code].offset
     return contents[: entry + 8] + struct.pack("<I", 2**30) + contents[entry + 12 :]
-
-
-def jpeg_2000(pixels, **options):
-    return imagecodecs.jpeg2k_encode(pixels, level=0, codecformat="jp2", **options)
 
 
 # Extra channels
@@ -209,10 +218,10 @@ def test_12_bit_samples_keep_their_values_in_every_format(write):
 @pytest.mark.parametrize("stored", ["ycbcr", "rgb"])
 @pytest.mark.parametrize("cells", [{"rowsperstrip": 16}, {"tile": (16, 32)}], ids=["strips", "tiles"])
 def test_12_bit_colour_jpeg_in_a_tiff_keeps_its_bits(stored, cells):
-    pixels = np.full((45, 61, 3), [2001, 1003, 3005], np.uint16)  # JPEG loses a flat colour only to rounding
+    pixels = np.full((48, 64, 3), [2001, 1003, 3005], np.uint16)  # JPEG loses a flat colour only to rounding
     options = {"outcolorspace": stored, "level": 100}
     contents = tiff(pixels, compression="jpeg", bitspersample=12, compressionargs=options, **cells)
-    assert np.abs(read(contents)[:30, :30] - pixels[:30, :30].astype(int)).max() <= 1
+    assert np.abs(read(contents) - pixels.astype(int)).max() <= 1
     assert read(contents).shape == pixels.shape
 
 

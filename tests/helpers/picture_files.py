@@ -40,6 +40,10 @@ def tiff(pixels, **options):
     return file.getvalue()
 
 
+def jpeg_2000(pixels, **options):
+    return imagecodecs.jpeg2k_encode(np.ascontiguousarray(pixels), level=0, codecformat="jp2", **options)
+
+
 def no_data_tag(text):
     """As tifffile's `extratags`."""
     return [] if text is None else [(42113, "s", 0, text, False)]

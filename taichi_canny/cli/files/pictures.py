@@ -107,7 +107,7 @@ def upright(pixels: np.ndarray, white: int, turn: Image.Transpose | None, missin
     swaps_axes, row_step, column_step = _TURN_STEPS[turn]
 
     def turned(array: np.ndarray) -> np.ndarray:
-        return _packed((array.swapaxes(0, 1) if swaps_axes else array)[::row_step, ::column_step])[None]
+        return packed((array.swapaxes(0, 1) if swaps_axes else array)[::row_step, ::column_step])[None]
 
     return Batch(turned(np.atleast_3d(pixels)), white, None if missing is None else turned(missing))
 
@@ -117,16 +117,16 @@ def turn_steps(orientation: int) -> tuple[bool, int, int]:
     return _TURN_STEPS[_EXIF_TURNS.get(orientation)]
 
 
-def _packed(pixels: np.ndarray) -> np.ndarray:
+def packed(pixels: np.ndarray) -> np.ndarray:
     """NumPy's own copy is slow along a short last axis, and leaves the cache on a turned picture."""
     if pixels.flags.c_contiguous:
         return pixels
-    packed = np.empty(pixels.shape, pixels.dtype)
+    result = np.empty(pixels.shape, pixels.dtype)
     for left in range(0, pixels.shape[1], _COPIED_COLUMNS):
         for channel in range(pixels.shape[2]):
             strip = np.s_[:, left : left + _COPIED_COLUMNS, channel]
-            packed[strip] = pixels[strip]
-    return packed
+            result[strip] = pixels[strip]
+    return result
 
 
 @contextmanager

@@ -31,7 +31,7 @@ class Samples:
         alpha, full = self.alpha, self.white
         if full is None:
             alpha, full = _windowed(alpha.astype(float), 0, 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max)
-        cover = _eight_bit(alpha, full) if opaque == 255 else _sixteen_bit(alpha, full)
+        cover = eight_bit(alpha, full) if opaque == 255 else _sixteen_bit(alpha, full)
         return cover if cover.min() < opaque else None
 
     def missing(self) -> np.ndarray | None:
@@ -68,7 +68,7 @@ class Samples:
         if is_deep:
             colour = self.colour.astype(np.uint16, copy=False)
             return _inks_as_rgb(colour, self.white) if self.space == "CMYK" else colour, self.white
-        pixels = _eight_bit(self.colour, self.white)
+        pixels = eight_bit(self.colour, self.white)
         if needs_conversion:
             bands = [Image.fromarray(band) for band in np.moveaxis(pixels, 2, 0)]
             pixels = np.asarray(Image.merge(self.space, bands).convert("RGB"))
@@ -90,7 +90,7 @@ def white_of(dtype: np.dtype, bits: int) -> int | None:
     return 2**bits - 1 if dtype.kind in "bu" and bits <= 16 else None
 
 
-def _eight_bit(values: np.ndarray, white: int) -> np.ndarray:
+def eight_bit(values: np.ndarray, white: int) -> np.ndarray:
     """Deep samples keep their top 8 bits. Shallow ones are stretched."""
     if white == 255:
         return values.astype(np.uint8, copy=False)

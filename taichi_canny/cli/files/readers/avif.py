@@ -28,7 +28,8 @@ def pages(file: BinaryIO) -> list[Decoder]:
         return pillow.frames(image)
     count, bits = getattr(image, "n_frames", 1), 12 if flags & _IS_TWELVE_BITS else 10
     all_frames = cache(partial(_decode, contents, count, math.prod(image.size) * len(image.getbands())))
-    return [partial(_page, all_frames, number, bits, pillow.orientation(image.info)) for number in range(count)]
+    orientation = pillow.orientation(image.info)
+    return [partial(_page, all_frames, number, bits, orientation) for number in range(count)]
 
 
 def _page(all_frames: Callable[[], np.ndarray], number: int, bits: int, orientation: int) -> Samples:

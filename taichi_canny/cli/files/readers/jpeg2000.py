@@ -13,7 +13,7 @@ from PIL.ImageFile import ImageFile
 
 from taichi_canny.cli.files.readers import pillow, unsupported
 from taichi_canny.cli.files.readers.jpeg2000_header import EXTENDED_SYCC, FULL, SYCC, Header, read_header
-from taichi_canny.cli.files.samples import Decoder, Samples, split_alpha
+from taichi_canny.cli.files.samples import Decoder, Samples, eight_bit, split_alpha
 from taichi_canny.cli.files.truncation import refuse_if_cut_short
 
 _START, _END = b"\xff\x4f\xff\x51", b"\xff\xd9"
@@ -70,11 +70,8 @@ def _decode(contents: bytes, bits: int, mode: str) -> Samples:
 def _decode_mixed_depths(image: ImageFile, bits: list[int]) -> Samples:
     """Pillow shifts each channel up to 8 bits, so that GDAL's alpha of 1 bit would be only half opaque."""
     shifted = np.asarray(image)
-    values = np.empty_like(shifted)
-    for channel, depth in enumerate(bits):
-        stretched = np.rint(np.arange(2**depth) * 255 / (2**depth - 1)).astype(np.uint8)
-        values[..., channel] = stretched[shifted[..., channel] >> 8 - depth]
-    return _samples(values, 255, image.mode)
+    channels = [eight_bit(shifted[..., number] >> 8 - depth, 2**depth - 1) for number, depth in enumerate(bits)]
+    return _samples(np.dstack(channels), 255, image.mode)
 
 
 def _samples(values: np.ndarray, white: int, mode: str) -> Samples:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from taichi_canny.cli.errors import FileError
+from taichi_canny.cli.files.pictures import packed
 from taichi_canny.cli.files.png import END, SIGNATURE, chunk
 from taichi_canny.cli.files.samples import Decoder, Samples, split_alpha
 
@@ -39,11 +40,7 @@ class _Layer(NamedTuple):
 
     def replace(self, front: "_Layer") -> None:
         self.alpha[...] = front.alpha
-        if front.colour.flags.c_contiguous:
-            self.colour[...] = front.colour
-        else:  # NumPy is slow along a short axis with gaps
-            for channel in range(front.colour.shape[2]):
-                self.colour[..., channel] = front.colour[..., channel]
+        self.colour[...] = packed(front.colour)
 
     def blend(self, front: "_Layer") -> None:
         opaque = np.iinfo(front.alpha.dtype).max
