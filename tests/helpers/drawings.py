@@ -1,6 +1,15 @@
-"""Label images whose components are hard for a union-find: 0 none, 1 weak, 2 strong."""
+"""Drawn inputs: a step, and label images that are hard for a union-find (0 none, 1 weak, 2 strong)."""
 
 import numpy as np
+
+
+def step(left, right, dtype=np.uint8):
+    """A 16 x 16 image of two flat halves."""
+    return np.tile(np.repeat(np.array([left, right], dtype), 8), (16, 1))
+
+
+COLUMN_7 = np.tile((np.arange(16) == 7) * np.uint8(255), (16, 1))  # the edge of a step
+NOTHING = np.zeros((16, 16), np.uint8)
 
 
 def snake(side, cut=False):

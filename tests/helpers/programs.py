@@ -21,6 +21,7 @@ COLUMN[:, 7] = 255
 def check():
     assert np.array_equal(tc.canny(STEP, 100, 200), COLUMN)
 """
+_TEXT = {"text": True, "errors": "replace"}
 
 
 def _invocation(folder, source, variables):
@@ -31,15 +32,27 @@ def _invocation(folder, source, variables):
     # The last keeps Taichi from reporting to its makers when a program calls `ti.init` itself.
     environment = os.environ | {"PYTHONPATH": paths, "TI_SKIP_VERSION_CHECK": "ON"} | variables
     environment = {name: str(value) for name, value in environment.items() if value is not None}
-    return {"args": [sys.executable, str(script)], "env": environment, "text": True, "errors": "replace"}
+    return script, environment
 
 
-def run_program(folder, source, **variables):
-    """Run `source` after the prelude, require a clean exit, and return the process. A variable of None is unset."""
-    done = subprocess.run(**_invocation(folder, source, variables), capture_output=True, timeout=600)  # or it hangs
+def run_python(*arguments, **options):
+    """Run this interpreter with no prelude, require a clean exit, and return the process, with its output as text.
+
+    `options` go to `subprocess.run`.
+    """
+    defaults = _TEXT | {"capture_output": True, "timeout": 600}  # or it hangs
+    done = subprocess.run([sys.executable, *map(str, arguments)], **defaults | options)
     assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
 
 
+def run_program(folder, source, **variables):
+    """Run `source` after the prelude, require a clean exit, and return the process. A variable of None is unset."""
+    script, environment = _invocation(folder, source, variables)
+    return run_python(script, env=environment)
+
+
 def start_program(folder, source, **variables):
-    return subprocess.Popen(**_invocation(folder, source, variables), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    script, environment = _invocation(folder, source, variables)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, str(script)], env=environment, **pipes, **_TEXT)

@@ -1,7 +1,6 @@
 """An image past the device's limit, or outside memory, gives the whole image's bytes."""
 
 import tempfile
-import tracemalloc
 
 import cv2
 import missing_data
@@ -10,6 +9,7 @@ import pytest
 from array_kinds import assert_same, scene
 from large_images import HIGH, LOW, SPIRALS, Sliced, spiral_case, weak_spiral
 from numpy.testing import assert_array_equal
+from peak_memory import traced
 from programs import run_program
 from stage_checks import plan_afresh
 
@@ -38,15 +38,6 @@ def pieces_of(monkeypatch):
 def small_limit(device, monkeypatch):
     monkeypatch.setattr(device, "max_buffer", 2**17)
     plan_afresh(device, monkeypatch)
-
-
-def traced(call):
-    """Its result, and the most host memory that it held."""
-    tracemalloc.start()
-    try:
-        return call(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_the_spiral_is_hard():
