@@ -8,10 +8,8 @@ folder.
 
 import argparse
 import json
-import os
 import platform
 import shutil
-import statistics
 import sys
 import tempfile
 import time
@@ -27,7 +25,9 @@ import numpy as np
 import psutil
 from skimage import data
 
+from benchmarks.pairs import median_seconds
 from benchmarks.startup import compile_as_pip_does
+from taichi_canny.runtime.host import usable_cores
 
 FORMAT_VERSION = 2
 LOW, HIGH = 100, 200
@@ -215,7 +215,7 @@ def measure(job, given):
 
 
 def describe(result):
-    command, opencv = (statistics.median(run["seconds"] for run in result[who]) for who in ("command", "opencv"))
+    command, opencv = median_seconds(result)
     last = result["command"][-1]
     main, workers = dict(last["report"]["seconds"]), last["report"]["worker_seconds"]
     main["python_start_and_exit"] = last["seconds"] - main.pop("total")
@@ -249,7 +249,7 @@ def main():
         print(describe(jobs[name]))
         machine = {
             "device": jobs[name]["command"][0]["report"]["device"],
-            "cores": len(os.sched_getaffinity(0)),
+            "cores": usable_cores(),
             "platform": platform.platform(),
             "opencv": cv2.__version__,
         }

@@ -1,10 +1,10 @@
 """The Markdown of docs/benchmarks.md and of the README's headline, from a report."""
 
 import re
-import statistics
 from dataclasses import replace
 
 from benchmarks import plan, startup, targets
+from benchmarks.pairs import median_seconds
 from taichi_canny.bench import dataset
 from taichi_canny.bench.contenders import COPIES, CUCIM, KORNIA, KORNIA_RS, NPP, OPENCL, OPENCV
 from taichi_canny.bench.racing import QUICK, THOROUGH
@@ -125,15 +125,11 @@ def _folder_rows(folder):
     rows = []
     for job in folder["jobs"].values():
         if job["opencv_processes"] > 1:  # the note below the table does not describe a plain loop
-            ours, theirs = _median_seconds(job)
+            ours, theirs = median_seconds(job)
             rows.append(
                 (f"The command, on {job['title']}", job["pictures"] / ours, job["pictures"] / theirs, theirs / ours)
             )
     return rows
-
-
-def _median_seconds(job):
-    return [statistics.median(run["seconds"] for run in job[contestant]) for contestant in ("command", "opencv")]
 
 
 def _sound_result(run, case):
@@ -318,7 +314,7 @@ def _losses(report):
 def _folder(folder):
     races, costs = [], []
     for job in folder["jobs"].values():
-        ours, theirs = _median_seconds(job)
+        ours, theirs = median_seconds(job)
         seconds = [f"{value:.2f}" for value in (ours, theirs)]
         is_equal = "yes" if job["equals_opencv"] else "**no**"
         races.append([job["title"], *seconds, str(job["opencv_processes"]), times(theirs / ours), is_equal])

@@ -24,6 +24,11 @@ def medians(*timings, rounds=ROUNDS):
     return [statistics.median(each) for each in zip(*times, strict=True)]
 
 
+def median_seconds(job):
+    """The command's and OpenCV's, for a job in the results of `benchmarks.folder`."""
+    return [statistics.median(run["seconds"] for run in job[contestant]) for contestant in ("command", "opencv")]
+
+
 def save(rows, path):
     print(*rows, sep="\n")
     results = {"device": tc.device().name, "rows": [dict(zip(FIELDS, row, strict=True)) for row in rows]}

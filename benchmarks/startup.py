@@ -7,9 +7,10 @@ import sys
 import tempfile
 import threading
 import time
+from functools import partial
 
 import taichi_canny
-from taichi_canny.bench.racing import paired_speedup
+from taichi_canny.bench.racing import paired_speedup, run_rounds
 from taichi_canny.bench.report import OUR_NAME, Entry, Result, Spread, rounded
 from taichi_canny.runtime.cuda.driver import LIBRARY
 
@@ -58,13 +59,18 @@ def measure_startup(backend):
 def _race(case, programs, backend, caches):
     """A round for each of `caches`. The two programs take turns to go first."""
     names, seconds = list(programs), {name: [] for name in programs}
+
+    def turn(name):
+        own_cache = os.path.join(caches[len(seconds[name])], str(names.index(name)))
+        try:
+            seconds[name].append(_seconds_until_ready(programs[name], backend, own_cache))
+        except (OSError, RuntimeError) as error:
+            raise RuntimeError(f"{name}: {error}") from error
+
     try:
-        for number, cache in enumerate(caches):
-            for name in reversed(names) if number % 2 else names:
-                own_cache = os.path.join(cache, str(names.index(name)))
-                seconds[name].append(_seconds_until_ready(programs[name], backend, own_cache))
-    except (OSError, RuntimeError) as error:
-        return Result(case, {OUR_NAME: Entry(error=f"{name}: {error}")})
+        run_rounds([partial(turn, name) for name in names], len(caches))
+    except RuntimeError as error:
+        return Result(case, {OUR_NAME: Entry(error=str(error))})
     entries = {name: Entry(one_call=Spread.of(times), rounds=len(times)) for name, times in seconds.items()}
     entries[names[1]].speedup = rounded(paired_speedup(*seconds.values()))
     return Result(case, entries)
