@@ -5,7 +5,8 @@ import os
 from xml.etree import ElementTree
 
 import pytest
-from command_line import blobs, call, run, save
+from command_line import call, run
+from sample_pictures import blobs, save
 from systems import WINDOWS
 
 from taichi_canny.bench.report import OUR_NAME, Entry, Report, Result, Run, Spread

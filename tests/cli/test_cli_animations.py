@@ -10,10 +10,11 @@ import zlib
 import imagecodecs
 import numpy as np
 import pytest
-from command_line import assert_holds, blobs, call, canny
+from command_line import call
 from numpy.testing import assert_array_equal
 from picture_files import chunk, encode, orientation, read, with_chunks
 from PIL import Image
+from sample_pictures import assert_holds, blobs, canny
 
 from taichi_canny.cli.errors import FileError
 from taichi_canny.cli.files.pictures import PictureFile

@@ -8,8 +8,10 @@ import tracemalloc
 import numpy as np
 import pytest
 import tifffile
-from command_line import assert_holds, blobs, call, canny, clip, on_first_canny, save, tree
+from command_line import call, on_first_canny
+from films import clip
 from PIL import Image
+from sample_pictures import assert_holds, blobs, canny, save, tree
 
 from taichi_canny.cli.convert import snapshot
 

@@ -5,10 +5,12 @@ import io
 import cv2
 import numpy as np
 import pytest
-from command_line import COLUMN_7, NOTHING, assert_holds, blobs, call, save, save_with_opencv, step, tree
+from command_line import call
+from drawings import COLUMN_7, NOTHING, step
 from numpy.testing import assert_array_equal
 from picture_files import chunk, orientation, read, tiff, with_chunks
 from PIL import Image
+from sample_pictures import assert_holds, blobs, save, save_with_opencv, tree
 
 from taichi_canny.cli.errors import FileError
 

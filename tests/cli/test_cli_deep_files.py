@@ -5,10 +5,13 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from command_line import COLUMN_7, assert_holds, blobs, call, canny, clip, decode, save, save_with_opencv, step
+from command_line import call
+from drawings import COLUMN_7, step
+from films import clip
 from numpy.testing import assert_allclose, assert_array_equal
 from picture_files import no_data_tag
 from PIL import Image
+from sample_pictures import assert_holds, blobs, canny, decode, save, save_with_opencv
 
 import taichi_canny as tc
 from taichi_canny.cli.convert import filters

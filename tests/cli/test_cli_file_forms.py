@@ -8,9 +8,11 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from command_line import COLUMN_7, NOTHING, assert_holds, blobs, canny, decode, run, save, save_with_opencv, step, tree
+from command_line import run
+from drawings import COLUMN_7, NOTHING, step
 from picture_files import bmp, chunk, encode, netpbm, orientation, over_white, psd, raw_png, tiff, with_chunks
 from PIL import Image
+from sample_pictures import assert_holds, blobs, canny, decode, save, save_with_opencv, tree
 from systems import WINDOWS
 
 RGB = blobs()

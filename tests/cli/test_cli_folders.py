@@ -7,7 +7,9 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import pytest
 import tifffile
-from command_line import assert_holds, blobs, call, canny, clip, decode, fill, save, tree
+from command_line import call
+from films import clip
+from sample_pictures import assert_holds, blobs, canny, decode, fill, save, tree
 from systems import link, posix_only
 
 from taichi_canny.cli.convert import discovery

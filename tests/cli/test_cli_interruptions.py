@@ -15,8 +15,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from command_line import blobs, call, clip, contents, on_first_canny, photos, save, start, tree, wait_until
+from command_line import call, on_first_canny, start, wait_until
+from films import clip
 from numpy.testing import assert_array_equal
+from sample_pictures import blobs, contents, photos, save, tree
 from systems import OWN_TERMINAL, WINDOWS, kill_with_children, posix_only, press_ctrl_c
 
 from taichi_canny.cli.convert.shared_memory_pipe import SharedMemoryPipe

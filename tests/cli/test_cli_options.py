@@ -4,8 +4,10 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from command_line import COLUMN_7, NOTHING, assert_holds, blobs, call, canny, run, save, step, tree
+from command_line import call, run
+from drawings import COLUMN_7, NOTHING, step
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_pictures import assert_holds, blobs, canny, save, tree
 from systems import NOT_FOUND
 
 import taichi_canny as tc

@@ -12,7 +12,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from command_line import blobs, step
+from drawings import step
 from numpy.testing import assert_array_equal
 from picture_files import (
     bmp,
@@ -29,6 +29,7 @@ from picture_files import (
     with_chunks,
 )
 from PIL import Image, TiffImagePlugin
+from sample_pictures import blobs
 
 from taichi_canny.cli.convert.discovery import find_inputs
 from taichi_canny.cli.errors import FileError, RunError

@@ -5,8 +5,9 @@ import contextlib
 import numpy as np
 import psutil
 import pytest
-from command_line import blobs, call, canny, photos, run, start, tree, wait_until
+from command_line import call, run, start, wait_until
 from numpy.testing import assert_array_equal
+from sample_pictures import blobs, canny, photos, tree
 from systems import WINDOWS
 
 from taichi_canny.ray_data import Canny

@@ -9,7 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from command_line import COLUMN_7, assert_holds, blobs, call, clip, fill, on_first_canny, run, save, tree
+from command_line import call, on_first_canny, run
+from drawings import COLUMN_7
+from films import clip
+from sample_pictures import assert_holds, blobs, fill, save, tree
 from systems import link, posix_only
 
 FIRST_RELEASE = Path(__file__).with_name("first_release")

@@ -8,7 +8,10 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from command_line import NOTHING, blobs, call, canny, clip, fill, on_first_canny, run, save, step, tree
+from command_line import call, on_first_canny, run
+from drawings import NOTHING, step
+from films import clip
+from sample_pictures import blobs, canny, fill, save, tree
 from systems import posix_only
 
 import taichi_canny as tc

@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from command_line import assert_holds, blobs, call, canny, decode, save, tree
+from command_line import call
 from numpy.testing import assert_array_equal
 from picture_files import no_data_tag
+from sample_pictures import assert_holds, blobs, canny, decode, save, tree
 
 import taichi_canny as tc
 from taichi_canny.cli.files import batch

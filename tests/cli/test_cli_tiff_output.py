@@ -6,10 +6,11 @@ import json
 import numpy as np
 import pytest
 import tifffile
-from command_line import assert_holds, blobs, call, canny, fill, save, start, tree, wait_until
+from command_line import call, start, wait_until
 from numpy.testing import assert_allclose, assert_array_equal
 from picture_files import no_data_tag
 from PIL import Image
+from sample_pictures import assert_holds, blobs, canny, fill, save, tree
 
 GRAY = blobs()[..., 0]
 STACK = np.stack([blobs(seed)[..., 0] for seed in range(24)]).reshape(2, 4, 3, 45, 62)

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import av
 import numpy as np
 import pytest
-from command_line import assert_holds, call, canny, save, start, tree, wait_until
+from command_line import call, start, wait_until
 from films import FRAMES, NTSC, film, seen_by_opencv, watch
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_pictures import assert_holds, canny, save, tree
 from systems import kill_with_children, press_ctrl_c
 
 from taichi_canny.cli.files.video import VideoFile

@@ -8,9 +8,11 @@ import av
 import cv2
 import numpy as np
 import pytest
-from command_line import COLUMN_7, NOTHING, assert_holds, blobs, call, canny, decode, save, step
+from command_line import call
+from drawings import COLUMN_7, NOTHING, step
 from films import FRAMES, film, seen_by_opencv, watch
 from numpy.testing import assert_allclose, assert_array_equal
+from sample_pictures import assert_holds, blobs, canny, decode, save
 
 from taichi_canny.bench import x86_opencv
 from taichi_canny.cli.files.video import VideoFile

@@ -9,8 +9,9 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from command_line import assert_holds, blobs, call, canny, decode, run, save
+from command_line import call, run
 from numpy.testing import assert_array_equal
+from sample_pictures import assert_holds, blobs, canny, decode, save
 from skimage import data
 from systems import WINDOWS
 

@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 import pytest
 from array_kinds import assert_same
-from command_line import decode
 from PIL import Image
+from sample_pictures import decode
 
 pytestmark = pytest.mark.backend("cpu")
 
