@@ -5,7 +5,7 @@ import os
 from xml.etree import ElementTree
 
 import pytest
-from command_line import call, run
+from command_line import call, hide_vulkan, run, with_module
 from sample_pictures import blobs, save
 from systems import WINDOWS
 
@@ -19,9 +19,8 @@ def words_in(chart):
 def test_it_works_with_no_optional_package(tmp_path):
     # Hidden from `import` and from `find_spec` alike, in the command and in its workers.
     hidden = ("cv2", "skimage", "matplotlib", "kornia_rs")
-    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({hidden}))")
-    paths = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    done = run("bench", "--backend", "cpu", "--size", "96x64", cwd=tmp_path, env=os.environ | {"PYTHONPATH": paths})
+    bare = with_module(tmp_path, "sitecustomize", f"import sys; sys.modules.update(dict.fromkeys({hidden}))")
+    done = run("bench", "--backend", "cpu", "--size", "96x64", cwd=tmp_path, env=bare)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "pip install 'taichi-canny[bench]'" in done.stdout and "Without OpenCV" in done.stdout
 
@@ -104,8 +103,7 @@ def test_bad_arguments_are_refused_before_any_race(tmp_path, monkeypatch, capsys
 
 
 def test_a_named_backend_that_is_missing_fails(tmp_path, monkeypatch, capsys):
-    for variable in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES"):
-        monkeypatch.setenv(variable, os.devnull)
+    hide_vulkan(monkeypatch)
     assert call("bench", "--backend", "vulkan", "-o", tmp_path / "bench.json") == 1
     printed = capsys.readouterr()
     assert "No vulkan backend" in printed.out and "taichi-canny doctor" in printed.err

@@ -4,7 +4,6 @@ import errno
 import io
 import os
 import struct
-import tracemalloc
 import zlib
 
 import imagecodecs
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 from command_line import call
 from numpy.testing import assert_array_equal
+from peak_memory import traced
 from picture_files import chunk, encode, orientation, read, with_chunks
 from PIL import Image
 from sample_pictures import assert_holds, blobs, canny
@@ -86,10 +86,7 @@ def test_a_long_deep_avif_animation_is_not_held_in_memory(monkeypatch):
     frames = np.full((200, 64, 64, 4), 1023, np.uint16)
     frames[..., :3] = np.arange(200)[:, None, None, None]
     picture = PictureFile(io.BytesIO(avif(frames, 10)))
-    tracemalloc.start()
-    levels = [picture.read(page, None).pixels.max() for page in picture.pages]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    levels, peak = traced(lambda: [picture.read(page, None).pixels.max() for page in picture.pages])
     assert levels == list(range(200))
     assert peak < frames.nbytes / 4
 

@@ -3,13 +3,13 @@
 import hashlib
 import os
 import random
-import tracemalloc
 
 import numpy as np
 import pytest
 import tifffile
 from command_line import call, on_first_canny
 from films import clip
+from peak_memory import traced
 from PIL import Image
 from sample_pictures import assert_holds, blobs, canny, save, tree
 
@@ -100,10 +100,11 @@ def test_a_huge_file_reads_like_any_other(tmp_path, every_file_is_huge):
 def test_a_huge_file_is_not_held_in_memory(tmp_path):
     with (tmp_path / "a").open("wb") as file:
         size = file.truncate(100 << 20)
-    tracemalloc.start()
-    try:
+
+    def read_through():
         with snapshot.snapshot_of(tmp_path / "a") as source:
-            assert sum(map(len, iter(lambda: source.file.read(1 << 16), b""))) == size
-        assert tracemalloc.get_traced_memory()[1] < 16 << 20
-    finally:
-        tracemalloc.stop()
+            return sum(map(len, iter(lambda: source.file.read(1 << 16), b"")))
+
+    length, peak = traced(read_through)
+    assert length == size
+    assert peak < 16 << 20

@@ -1,14 +1,12 @@
 """Files that Pillow alone would read wrongly, and with no error, give their true pixels or are refused."""
 
-import io
-
 import cv2
 import numpy as np
 import pytest
 from command_line import call
 from drawings import COLUMN_7, NOTHING, step
 from numpy.testing import assert_array_equal
-from picture_files import chunk, orientation, read, tiff, with_chunks
+from picture_files import chunk, encode, orientation, read, tiff, with_chunks
 from PIL import Image
 from sample_pictures import assert_holds, blobs, save, save_with_opencv, tree
 
@@ -26,8 +24,7 @@ both_orders = pytest.mark.parametrize("byteorder", "<>")
 
 def animation(format_name):
     first, *others = map(Image.fromarray, SMALL)
-    first.save(file := io.BytesIO(), format_name, save_all=True, append_images=others, loop=0, duration=40)
-    return file.getvalue()
+    return encode(first, format_name, save_all=True, append_images=others, loop=0, duration=40)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -56,14 +53,11 @@ def test_a_file_cut_at_any_byte_is_refused_or_has_lost_no_pixel(contents):
 
 @pytest.mark.parametrize("bare", [False, True])
 def test_a_tiled_jpeg_2000_cut_at_any_byte_is_refused(bare):
-    file = io.BytesIO()
-    Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16)).save(
-        file, "JPEG2000", no_jp2=bare, tile_size=(8, 8)
-    )
-    assert read(file.getvalue()).max() == 255
-    for length in range(len(file.getvalue()) - 2):  # the last marker holds no pixel
+    contents = encode(np.arange(256, dtype=np.uint8).reshape(16, 16), "JPEG2000", no_jp2=bare, tile_size=(8, 8))
+    assert read(contents).max() == 255
+    for length in range(len(contents) - 2):  # the last marker holds no pixel
         with pytest.raises(FileError):
-            read(file.getvalue()[:length])
+            read(contents[:length])
 
 
 @pytest.mark.parametrize("imagej", [True, False])
@@ -137,16 +131,11 @@ def test_value_range_is_refused_where_the_low_bits_are_out_of_reach():
         read(contents, (0, 4095))
 
 
-def encoded(pixels, format_name, **options):
-    Image.fromarray(pixels).save(file := io.BytesIO(), format_name, **options)
-    return file.getvalue()
-
-
 @pytest.mark.parametrize("pixels", [RGB, GRAY], ids=["colour", "gray"])
 def test_a_picture_that_is_closed_before_its_last_row_is_refused(tmp_path, capsys, pixels):
-    jpeg, header = encoded(pixels, "JPEG", quality=95), encoded(pixels, "PNG")[:33]
+    jpeg, header = encode(pixels, "JPEG", quality=95), encode(pixels, "PNG")[:33]
     (tmp_path / "a.jpg").write_bytes(jpeg[: len(jpeg) * 3 // 4] + jpeg[-2:])
-    (tmp_path / "b.png").write_bytes(header + encoded(pixels[:20], "PNG")[33:])
+    (tmp_path / "b.png").write_bytes(header + encode(pixels[:20], "PNG")[33:])
     save(tmp_path / "gray.jpg", np.full_like(pixels, 128))
     save(tmp_path / "black.png", pixels * 0)
     assert call(tmp_path, "-o", tmp_path / "out") == 1
@@ -157,7 +146,7 @@ def test_a_picture_that_is_closed_before_its_last_row_is_refused(tmp_path, capsy
 @pytest.mark.parametrize("zeros", [1, 2, 100])
 def test_zeros_may_stand_for_a_jpegs_end_marker_but_not_for_its_pixels(zeros):
     for seed in range(20):
-        jpeg = encoded(blobs(seed), "JPEG", quality=100)
+        jpeg = encode(blobs(seed), "JPEG", quality=100)
         assert_array_equal(read(jpeg[:-2] + bytes(zeros)), read(jpeg))
     with pytest.raises(FileError, match="truncated"):
         read(jpeg[:-900] + bytes(900 + zeros))

@@ -2,9 +2,6 @@
 
 import io
 import struct
-import subprocess
-import sys
-import tracemalloc
 import zlib
 
 import cv2
@@ -14,6 +11,7 @@ import pytest
 import tifffile
 from drawings import step
 from numpy.testing import assert_array_equal
+from peak_memory import traced
 from picture_files import (
     bmp,
     chunk,
@@ -29,6 +27,7 @@ from picture_files import (
     with_chunks,
 )
 from PIL import Image, TiffImagePlugin
+from programs import run_python
 from sample_pictures import blobs
 
 from taichi_canny.cli.convert.discovery import find_inputs
@@ -299,12 +298,9 @@ def test_a_png_is_still_turned_by_its_text(chunks):
 def test_a_bomb_in_a_png_is_never_unpacked(keyword):
     contents = with_chunks(PNG, chunk(b"zTXt", keyword + b"\0\0" + zlib.compress(bytes(50_000_000))) * 40)
     read(PNG)  # so that imports are not counted
-    tracemalloc.start()
-    try:
-        assert_array_equal(read(contents), RGB)
-        assert tracemalloc.get_traced_memory()[1] < 10_000_000
-    finally:
-        tracemalloc.stop()
+    pixels, peak = traced(lambda: read(contents))
+    assert_array_equal(pixels, RGB)
+    assert peak < 10_000_000
 
 
 def with_segment(marker, body):
@@ -535,5 +531,5 @@ from taichi_canny.cli.files.pictures import PictureFile
 print([PictureFile(open(name, "rb")).read(0, None).white for name in sys.argv[1:]])
 print({"tifffile", "imagecodecs", "taichi_canny.planning"} & set(sys.modules))
 """
-    output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "a", tmp_path / "b"], text=True)
+    output = run_python("-c", program, tmp_path / "a", tmp_path / "b").stdout
     assert output.splitlines() == ["[255, 255]", "set()"]

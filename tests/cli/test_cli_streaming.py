@@ -1,13 +1,12 @@
 """A TIFF over the limit is streamed, and gives the bytes that it would give whole."""
 
-import tracemalloc
-
 import cv2
 import numpy as np
 import pytest
 import tifffile
 from command_line import call
 from numpy.testing import assert_array_equal
+from peak_memory import traced
 from picture_files import no_data_tag
 from sample_pictures import assert_holds, blobs, canny, decode, save, tree
 
@@ -95,12 +94,10 @@ def test_memory_does_not_grow_with_the_height(tmp_path, monkeypatch, lower_limit
     def peak(repeats):
         pixels = np.tile(cv2.resize(RGB[:100, :, 0], (1024, 1024)), (repeats, 1))
         tifffile.imwrite(tmp_path / "in.tif", pixels, tile=(256, 256))
-        tracemalloc.start()
-        try:
-            assert call(tmp_path / "in.tif", "-o", tmp_path / f"edges{suffix}", "--low", 5, "--high", 20) == 0
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        arguments = tmp_path / "in.tif", "-o", tmp_path / f"edges{suffix}", "--low", 5, "--high", 20
+        status, most_bytes = traced(lambda: call(*arguments))
+        assert status == 0
+        return most_bytes
 
     lower_limit(2**19)
     monkeypatch.setattr("taichi_canny.cli.convert.snapshot._MOST_BYTES_IN_MEMORY", 0)

@@ -7,29 +7,22 @@ import platform
 from pathlib import Path
 
 import pytest
-from command_line import call, run
+from command_line import call, hide_vulkan, run, with_module
 
 import taichi_canny as tc
 from taichi_canny.bench import known_answers
 
 
-def with_broken_module(folder, name, source):
-    """An environment in which importing `name` runs `source`."""
-    (folder / f"{name}.py").write_text(source)
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
-
-
 def test_every_stage_is_exact_without_opencv_installed(tmp_path):
     backend, name = tc.device()
-    done = run("doctor", "--backend", backend, env=with_broken_module(tmp_path, "cv2", "raise ImportError"))
+    done = run("doctor", "--backend", backend, env=with_module(tmp_path, "cv2", "raise ImportError"))
     assert f"{backend}: exact on {name}: all {len(known_answers.CHECKS)} checks pass" in done.stdout
     assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.fixture
 def no_vulkan(monkeypatch):
-    for variable in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES"):
-        monkeypatch.setenv(variable, os.devnull)
+    hide_vulkan(monkeypatch)
     monkeypatch.setattr(known_answers, "CHECKS", known_answers.CHECKS[:1])
 
 
@@ -72,7 +65,7 @@ def test_the_report_has_each_thing_printed_once_and_in_order(tmp_path, monkeypat
 
 def test_a_missing_system_library_is_explained_once(tmp_path):
     source = "raise ImportError('libX11.so.6: cannot open shared object file: No such file or directory')"
-    done = run("doctor", env=with_broken_module(tmp_path, "taichi", source))
+    done = run("doctor", env=with_module(tmp_path, "taichi", source))
     assert done.returncode == 1
     assert "Taichi does not load" in done.stdout and done.stdout.count("libx11-6") == 1
     assert "Traceback" not in done.stdout + done.stderr
@@ -103,7 +96,7 @@ def test_the_report_has_the_findings_and_nothing_private(tmp_path, monkeypatch):
 
 
 def test_the_report_says_why_taichi_does_not_load_and_replaces_only_a_report(tmp_path):
-    broken = with_broken_module(tmp_path, "taichi", "raise ImportError('libX11.so.6')")
+    broken = with_module(tmp_path, "taichi", "raise ImportError('libX11.so.6')")
     report = tmp_path / "report.json"
     for _ in range(2):
         assert run("doctor", "--backend", "cpu", "--report", report, env=broken).returncode == 1

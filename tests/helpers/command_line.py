@@ -1,5 +1,6 @@
-"""Ways to run the command, and to act while it runs."""
+"""Ways to run the command, to change what it finds installed, and to act while it runs."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -33,6 +34,18 @@ def call(*arguments):
         return main([str(argument) for argument in arguments])
     except SystemExit as stop:
         return stop.code
+
+
+def with_module(folder, name, source):
+    """An environment in which importing `name` runs `source`, whether or not a module of that name is installed."""
+    (folder / f"{name}.py").write_text(source)
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+
+
+def hide_vulkan(monkeypatch):
+    """Processes started from now on find no Vulkan driver."""
+    for variable in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES"):
+        monkeypatch.setenv(variable, os.devnull)
 
 
 def on_first_canny(monkeypatch, action):

@@ -2,9 +2,9 @@
 
 import ast
 import re
-import subprocess
-import sys
 from pathlib import Path
+
+from programs import run_python
 
 import taichi_canny as tc
 from taichi_canny import api
@@ -108,5 +108,5 @@ def test_type_checkers_see_the_names_that_programs_get():
 
 def test_a_name_loads_no_other_operation():
     source = "import sys, taichi_canny as tc; tc.canny; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", source], text=True).split())
+    loaded = set(run_python("-c", source).stdout.split())
     assert {name for name in tc.__all__ if f"taichi_canny.ops.{name}" in loaded} == {"canny"}
