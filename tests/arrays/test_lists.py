@@ -186,15 +186,16 @@ def test_each_image_may_have_its_own_thresholds(kind):
     images[2:4] = images[9:7:-1]  # so that the two sorts take turns
     lows = range(20, 20 + 15 * len(images), 15)
     if kind == "image":
-        low = tc.auto_thresholds(np.array(lows, np.uint8).reshape(-1, 1, 1), "median", layout="BHW")[0]
-        lows, low = low, tc.auto_thresholds(tc.upload(np.uint8(lows).reshape(-1, 1, 1), layout="BHW"), "median")[0]
+        pixels = np.uint8(lows).reshape(-1, 1, 1)
+        lows = tc.auto_thresholds(pixels, "median", layout="BHW")[0]
+        given = tc.auto_thresholds(tc.upload(pixels, layout="BHW"), "median")[0]
     else:
         forms = {"list": list(lows), "range": lows, "scalars": [make("torch", np.array(each)) for each in lows]}
-        low = forms[kind] if kind in forms else make(kind, np.float32(lows))
+        given = forms[kind] if kind in forms else make(kind, np.float32(lows))
     expected = [opencv_edges(image, low=each) for image, each in zip(images, lows, strict=True)]
-    assert_each_same(tc.canny(images, low, HIGH), expected)
-    labels = tc.canny_stages(images[:1] * len(images), low, HIGH)
-    assert_same(labels[-1].edges, opencv_edges(images[0], low=lows[-1]))
+    assert_each_same(tc.canny(images, given, HIGH), expected)
+    stages = tc.canny_stages(images[:1] * len(images), given, HIGH)
+    assert_same(stages[-1].edges, opencv_edges(images[0], low=lows[-1]))
 
 
 @pytest.mark.parametrize("kind", ["numpy", "image", "torch-gpu"])

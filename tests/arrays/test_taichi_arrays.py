@@ -4,6 +4,7 @@ import gc
 import weakref
 
 import cv2
+import models
 import numpy as np
 import pytest
 from array_kinds import HIGH, LOW, as_floats, assert_same, opencv_edges, scene, scene_in
@@ -65,9 +66,11 @@ def test_a_container_is_read_as_its_to_numpy(build, layout, ti):
 
 def test_containers_serve_as_thresholds_and_mask(ti):
     frames, low = scene_in("BHW"), np.float32([50, 150, 250])
-    mask = filled(ti.ndarray(ti.u8, (21, 35)), np.ones((21, 35), np.uint8))
-    edges = tc.canny(frames, filled(ti.field(ti.f32, 3), low), HIGH, mask=mask, layout="BHW")
-    assert_same(edges, opencv_edges(frames, "BHW", low))
+    shown = np.uint8(scene(21, 35, seed=9) > 20)
+    expected = np.stack([models.canny(*pair, HIGH, mask=shown) for pair in zip(frames, low, strict=True)])
+    assert 0 < expected.sum() < opencv_edges(frames, "BHW", low).sum()
+    mask = filled(ti.ndarray(ti.u8, (21, 35)), shown)
+    assert_same(tc.canny(frames, filled(ti.field(ti.f32, 3), low), HIGH, mask=mask, layout="BHW"), expected)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "int32", "bool", "float16", "bfloat16", "float32"])

@@ -210,10 +210,14 @@ def test_memory_does_not_grow_with_the_height(device, monkeypatch):
     assert (peaks(12288) < 1.2 * peaks(3072)).all()
 
 
+@pytest.mark.parametrize("has_holes", [False, True], ids=["nothing masked", "masked"])
 @pytest.mark.parametrize("dtype, options", [(">u2", {}), ("float32", {"value_range": (0, 255)})])
-def test_an_array_that_needs_converting_is_not_copied_whole(dtype, options, monkeypatch):
-    image = np.ma.masked_equal(scenes.draw(scenes.SNAKE, 2048, 512).astype(dtype), 255)
+def test_an_array_that_needs_converting_is_not_copied_whole(dtype, options, has_holes, monkeypatch):
+    image = np.ma.array(scenes.draw(scenes.SNAKE, 2048, 512).astype(dtype))
+    if has_holes:
+        image[1000:1040, 200:240] = np.ma.masked
     edges = tc.canny(image, 50, 150, **options)
+    assert edges.any() and edges[1000:1040, 200:240].any() != has_holes
     monkeypatch.setattr("taichi_canny.ops.canny.MAX_BUFFER_BYTES", 2**20)
     monkeypatch.setattr(division, "PIECE_BYTES", 2**17)
     monkeypatch.setattr(spill, "HELD_BYTES", 2**16)

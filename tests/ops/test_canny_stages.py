@@ -84,10 +84,10 @@ def test_every_aperture_7_derivative_rounds_as_float64_does():
         for index in values:
             values[index] = sixteenth(values[index])
 
-    raw = np.arange(-163_200, 163_201, dtype=np.int32)
+    steepest = 255 * sum(models.SMOOTHING[7]) * sum(tap for tap in models.DERIVATIVE[7] if tap > 0)
+    raw = np.arange(-steepest, steepest + 1, dtype=np.int32)
     rounded = raw.copy()
     scale(rounded)
-    assert raw.size == 326_401
     assert_same(rounded, np.rint(raw / 16).astype(np.int32))
 
 

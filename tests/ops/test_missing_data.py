@@ -166,11 +166,19 @@ def test_points_are_the_edge_pixels_and_ignore_what_lies_under_the_mask(rng):
 
 
 def test_nans_cost_no_wait_and_no_pass(rng):
-    image = tc.upload(holed(rng, (20, 21))[0], **UNIT)
-    with tc.profile() as receipt:
-        tc.canny(image, LOW, HIGH)
-    assert receipt.downloaded_bytes == 0
-    assert [stage.name for stage in receipt.stages][:3] == ["canny.quantise", "canny.classify", "canny.union"]
+    def passes(pixels):
+        image = tc.upload(pixels, **UNIT)
+        tc.canny(image, LOW, HIGH)  # a first call may wait, and so may one behind a long queue
+        tc.synchronize()
+        with tc.profile() as receipt:
+            tc.canny(image, LOW, HIGH)
+        assert (receipt.downloaded_bytes, receipt.waits) == (0, 0)
+        return [stage.name.removeprefix("canny.") for stage in receipt.stages]
+
+    with_nans = holed(rng, (20, 21))[0]
+    assert (
+        passes(with_nans) == passes(np.nan_to_num(with_nans)) == ["quantise", "classify", "union", "output", "lookup"]
+    )
 
 
 @pytest.mark.backend("cpu")

@@ -69,4 +69,4 @@ def test_the_driver_agrees_with_the_cpu(cpu, device, name):
             assert_allclose(result, expected, rtol=1e-6, atol=1e-5)
         else:
             assert_array_equal(result, expected, strict=True)
-    assert np.any(expected), "a kernel that did nothing would pass"
+        assert np.any(expected), "a kernel that did nothing would pass"

@@ -80,7 +80,8 @@ def test_variants_that_trace_to_the_same_code_all_take_the_direct_route(compiler
 
 def test_sixteen_processes_fill_one_empty_cache(compilers_started, tmp_path):
     with ThreadPoolExecutor(16) as pool:
-        assert 1 in pool.map(lambda number: compilers_started(folder=tmp_path / str(number)), range(16))
+        counts = list(pool.map(lambda number: compilers_started(folder=tmp_path / str(number)), range(16)))
+    assert 1 in counts
     assert (compilers_started(), len(entries(tmp_path))) == (0, 2)  # the kernel, and the passed check
 
 
