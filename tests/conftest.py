@@ -21,6 +21,7 @@ from taichi_canny import control
 from taichi_canny.image import IMAGE, Image
 from taichi_canny.interop.kind import Place, Spec
 from taichi_canny.ops.copies import duplicate
+from taichi_canny.planning import transfers
 from taichi_canny.planning.plan import Plan
 from taichi_canny.runtime import session
 from taichi_canny.runtime.compiler import startup, tracing
@@ -106,6 +107,17 @@ def small_grid(device, monkeypatch):
         device, "grid", device.grid._replace(workers=8, block=min(device.grid.block, 2), contiguous=False)
     )
     plan_afresh(device, monkeypatch)
+
+
+@pytest.fixture
+def parts_of(device, monkeypatch):
+    """Sets the most bytes of an array that one launch works on, so that small batches go in several parts."""
+
+    def limit(nbytes):
+        monkeypatch.setattr(transfers, "PART_BYTES", nbytes)
+        plan_afresh(device, monkeypatch)
+
+    return limit
 
 
 @pytest.fixture

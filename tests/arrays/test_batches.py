@@ -8,19 +8,18 @@ from array_kinds import HIGH, KINDS, LOW, as_floats, assert_same, make, opencv_e
 from stage_checks import plan_afresh
 
 import taichi_canny as tc
-from taichi_canny.planning import transfers
 
 ROOM = 8192  # a few frames
 
 
 @pytest.fixture(params=["part size", "buffer limit"])
-def little_room(request, device, monkeypatch):
+def little_room(request, device, monkeypatch, parts_of):
     """Make small batches too large for one launch. Returns whether whole arrays may exceed the room."""
-    plan_afresh(device, monkeypatch)
     if request.param == "part size":
-        monkeypatch.setattr(transfers, "PART_BYTES", ROOM)
+        parts_of(ROOM)
     else:
         monkeypatch.setattr(device, "max_buffer", 2 * ROOM)
+        plan_afresh(device, monkeypatch)
     return request.param == "part size" or device.backend in ("cuda", "cpu")
 
 
@@ -81,9 +80,8 @@ def test_the_same_bytes_as_other_frames_are_not_in_place(little_room):
     assert_same(tc.pack_chw(frames, layout="CBHW", value_range=(0, 255), out=frames), expected)
 
 
-def test_uploads_and_downloads_are_split_too(device, monkeypatch):
-    monkeypatch.setattr(transfers, "PART_BYTES", 500)
-    plan_afresh(device, monkeypatch)
+def test_uploads_and_downloads_are_split_too(parts_of):
+    parts_of(500)
     frames = scene(7, 21, 35, 3)[:, ::-1].transpose(0, 3, 1, 2)
     assert_same(tc.upload(frames, layout="BCHW")[1:, ::2], frames[..., 1:, ::2])
 

@@ -28,7 +28,7 @@ import taichi_canny as tc
 from taichi_canny.bench import x86_opencv
 from taichi_canny.interop.kind import Alike
 from taichi_canny.interop.kinds import find_kind
-from taichi_canny.planning import image_list, transfers
+from taichi_canny.planning import image_list
 
 SIDES = [(21, 35), (1, 1), (40, 8), (3, 131), (70, 1), (16, 16), (33, 34), (1, 50)]
 
@@ -232,9 +232,8 @@ def test_a_host_list_of_many_megabytes():
     assert_each_same(tc.canny(images, LOW, HIGH), list(map(opencv_edges, images)))
 
 
-def test_a_long_list_goes_in_parts_and_a_large_image_alone(device, monkeypatch):
-    monkeypatch.setattr(transfers, "PART_BYTES", 12_000)
-    plan_afresh(device, monkeypatch)
+def test_a_long_list_goes_in_parts_and_a_large_image_alone(parts_of):
+    parts_of(12_000)
     images = scenes(sides=[*SIDES, (90, 90), *SIDES])
     assert 9 <= launches(lambda: tc.canny(images, LOW, HIGH)) < 3 * len(images) // 2
     assert_each_same(

@@ -15,7 +15,6 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import taichi_canny as tc
-from taichi_canny.planning import transfers
 
 METHODS = ("median", "otsu", "quantile")
 FACTORS = {"median": ("0.67", "1.33"), "otsu": ("0.5", "1"), "quantile": ("0.4", "1")}
@@ -278,8 +277,8 @@ def test_no_shared_copy_can_count_more_than_a_float_holds(rng, workers):
         assert -(-readers // copies) * -(-units // readers) * 16 <= 2**24
 
 
-def test_many_small_sixteen_bit_frames_use_bounded_scratch(rng, monkeypatch, allocations):
-    monkeypatch.setattr(transfers, "PART_BYTES", 2**22)
+def test_many_small_sixteen_bit_frames_use_bounded_scratch(rng, parts_of, allocations):
+    parts_of(2**22)
     frames = np.stack([uneven_noise(rng, (6, 6), np.uint16) for _ in range(31)])
     check_batch(tc.auto_thresholds(frames, "otsu", layout="BHW"), frames, "otsu")
     assert 0 < sum(event for event in allocations if isinstance(event, int)) <= 2**22 * 9 // 8

@@ -8,7 +8,6 @@ from stage_checks import views_of
 
 import taichi_canny as tc
 from taichi_canny.kernels.count_nonzero import STRETCH
-from taichi_canny.planning import transfers
 
 
 def speckled(rng, *shape):
@@ -53,8 +52,8 @@ def test_a_batch_of_any_kind_has_a_count_for_each_frame(rng, kind):
 
 
 @pytest.mark.usefixtures("small_grid")
-def test_a_batch_in_parts_fills_a_strided_out(rng, monkeypatch):
-    monkeypatch.setattr(transfers, "PART_BYTES", 9000)
+def test_a_batch_in_parts_fills_a_strided_out(rng, parts_of):
+    parts_of(9000)
     frames, out = speckled(rng, 30, 11, 40), np.full((30, 2), -1, np.int32)
     tc.count_nonzero(frames, layout="BHW", out=out[:, 1])
     assert_same(out, np.stack([np.full(30, -1, np.int32), counted(frames)], 1))

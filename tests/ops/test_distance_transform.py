@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from array_kinds import KINDS, WRITABLE_KINDS, assert_same, make
 from models import distances
-from stage_checks import plan_afresh, rearranged
+from stage_checks import rearranged
 
 import taichi_canny as tc
 from taichi_canny.bench import scenes
@@ -123,10 +123,9 @@ def test_roots_that_are_many_steps_off_are_corrected(rng):
 
 @pytest.mark.parametrize("kind", [*KINDS, "split"])
 @pytest.mark.parametrize("shape", [(37, 45), (50, 5)], ids=["plain", "transposed"])
-def test_each_frame_of_a_batch_is_measured_alone(kind, shape, rng, device, monkeypatch):
+def test_each_frame_of_a_batch_is_measured_alone(kind, shape, rng, parts_of):
     if kind == "split":
-        monkeypatch.setattr(transfers, "PART_BYTES", 1024)
-        plan_afresh(device, monkeypatch)
+        parts_of(1024)
     frames = np.array([[scattered(rng, shape, count) for count in clip] for clip in ((1, 0, 40), (0, 2, 7))])
     expected = np.array([[distances(frame) for frame in clip] for clip in frames])
     for layout in ("BTHWC", "BCTHW", "WBHTC"):

@@ -57,8 +57,8 @@ def test_black_is_not_set_where_a_range_puts_it_below_zero(rng):
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 7, 32), (2, 300, 1301)])
-def test_a_batch_in_several_parts_is_one_run_of_rows(shape, rng, monkeypatch, dirty_scratch):
-    monkeypatch.setattr(transfers, "PART_BYTES", 300)
+def test_a_batch_in_several_parts_is_one_run_of_rows(shape, rng, parts_of, dirty_scratch):
+    parts_of(300)
     edges = np.uint8(rng.random(shape) < 0.6)
     assert_reads_as(edges, edges, "BHW")
 

@@ -194,9 +194,8 @@ def test_frames_have_their_own_thresholds_and_masks(rng, small_grid):
 
 
 @pytest.mark.parametrize("resident", [False, True])
-def test_a_batch_that_is_split_keeps_its_order(rng, monkeypatch, device, resident):
-    monkeypatch.setattr(transfers, "PART_BYTES", 1000)  # two frames, and 125 points
-    plan_afresh(device, monkeypatch)
+def test_a_batch_that_is_split_keeps_its_order(rng, parts_of, resident):
+    parts_of(1000)  # two frames, and 125 points
     clips, masks = noise(rng, 2, 3, 3, 16, 24), rng.random((2, 1, 3, 16, 24)) < 0.9
     clips[1, 0] = 7
     image = tc.upload(clips, layout="ABTHW") if resident else clips
@@ -237,9 +236,8 @@ def components_by_first_pixel(edges):
 
 
 @pytest.mark.parametrize("part_bytes", [transfers.PART_BYTES, 30_000])
-def test_components_are_numbered_in_each_image_by_first_pixel(monkeypatch, device, dirty_scratch, part_bytes):
-    monkeypatch.setattr(transfers, "PART_BYTES", part_bytes)
-    plan_afresh(device, monkeypatch)
+def test_components_are_numbered_in_each_image_by_first_pixel(parts_of, dirty_scratch, part_bytes):
+    parts_of(part_bytes)
     drawn = (scenes.PHOTO, scenes.NOISE, scenes.FLAT, scenes.SPIRAL, scenes.DIAGONALS, scenes.MESH, scenes.COMB)
     frames = np.stack([scenes.draw(each, 90, 131) for each in drawn])
     expected = np.concatenate([components_by_first_pixel(cv2.Canny(frame, 50, 70)) for frame in frames])
@@ -267,9 +265,8 @@ def test_only_the_count_is_read_back(rng, device):
 
 
 @pytest.mark.parametrize("part_bytes", [transfers.PART_BYTES, 3000])
-def test_one_run_gives_the_edge_map_with_the_points(rng, monkeypatch, device, dirty_scratch, part_bytes):
-    monkeypatch.setattr(transfers, "PART_BYTES", part_bytes)
-    plan_afresh(device, monkeypatch)
+def test_one_run_gives_the_edge_map_with_the_points(rng, parts_of, dirty_scratch, part_bytes):
+    parts_of(part_bytes)
     batch, options = noise(rng, 5, 30, 41), {"mask": rng.random((30, 41)) > 0.1, "layout": "BHW"}
     edges, points = planner.edges_and_points(batch, 300, 700, **options)
     assert_array_equal(edges.numpy(), tc.canny(batch, 300, 700, **options), strict=True)

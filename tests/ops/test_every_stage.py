@@ -6,13 +6,11 @@ from unittest import mock
 import numpy as np
 import pytest
 from array_kinds import HIGH, KINDS, LOW, as_floats, assert_same, make, scene, to_numpy
-from stage_checks import plan_afresh
 
 import taichi_canny as tc
 from taichi_canny.bench import scenes
 from taichi_canny.bench import stages as bench_stages
 from taichi_canny.bench.cases import Case
-from taichi_canny.planning import transfers
 
 FRAMES = scene(2, 2, 13, 19, 3)  # BTHWC
 SCENE = replace(scenes.NOISE, low=LOW, high=HIGH)  # only its thresholds are used
@@ -57,11 +55,10 @@ def in_layout(frames, layout):
 
 
 @pytest.fixture(params=[*KINDS, "split"])
-def batches(request, device, monkeypatch):
+def batches(request, parts_of):
     """The frames in each layout. "split" is NumPy, one frame a launch."""
     if request.param == "split":
-        monkeypatch.setattr(transfers, "PART_BYTES", 1024)
-        plan_afresh(device, monkeypatch)
+        parts_of(1024)
     kind = "numpy" if request.param == "split" else request.param
     return {layout: make(kind, np.ascontiguousarray(in_layout(FRAMES, layout)), layout) for layout in LAYOUTS}
 

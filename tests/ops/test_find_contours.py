@@ -12,7 +12,6 @@ from stage_checks import plan_afresh
 
 import taichi_canny as tc
 from taichi_canny.bench import scenes
-from taichi_canny.planning import transfers
 
 MODES = {"external": cv2.RETR_EXTERNAL, "list": cv2.RETR_LIST, "ccomp": cv2.RETR_CCOMP, "tree": cv2.RETR_TREE}
 METHODS = {True: cv2.CHAIN_APPROX_SIMPLE, False: cv2.CHAIN_APPROX_NONE}
@@ -119,9 +118,8 @@ def test_pictures_floats_views_and_lists(rng):
     check(tc.find_contours(tc.upload(frame)[3:, 5:-1]), opencv_contours([frame[3:, 5:-1]]))
 
 
-def test_a_batch_that_is_split_keeps_its_order(rng, monkeypatch, device):
-    monkeypatch.setattr(transfers, "PART_BYTES", 1000)
-    plan_afresh(device, monkeypatch)
+def test_a_batch_that_is_split_keeps_its_order(rng, parts_of):
+    parts_of(1000)
     frames = random_maps(rng, 16, 24, 12)
     shuffled = frames.reshape(3, 4, 16, 24).transpose(2, 0, 3, 1).copy()
     check(tc.find_contours(shuffled, mode="ccomp", layout="HBWT"), opencv_contours(frames, "ccomp"))

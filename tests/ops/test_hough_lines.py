@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 from array_kinds import KINDS, assert_same, make
 from numpy.testing import assert_array_equal
-from stage_checks import plan_afresh
 
 import taichi_canny as tc
 from taichi_canny.bench import scenes, x86_opencv
@@ -70,9 +69,8 @@ def test_the_model_that_stands_in_for_other_builds_of_opencv(rng):
 
 @pytest.mark.parametrize("max_lines", [None, 1, 40, 10**12])
 @pytest.mark.parametrize("part_bytes", [transfers.PART_BYTES, 100_000], ids=["whole", "in parts"])
-def test_a_batch_has_each_frames_strongest_lines(max_lines, part_bytes, rng, device, monkeypatch, dirty_scratch):
-    monkeypatch.setattr(transfers, "PART_BYTES", part_bytes)
-    plan_afresh(device, monkeypatch)
+def test_a_batch_has_each_frames_strongest_lines(max_lines, part_bytes, rng, parts_of, dirty_scratch):
+    parts_of(part_bytes)
     frames = rng.random((9, 21, 35)) < np.array([0.3, 0, 0.03, 0.5, 0, 0, 0, 0.2, 0.1])[:, None, None]
     clips = frames.reshape(3, 3, 21, 35).transpose(2, 0, 3, 1)
     expected = opencv_lines(frames, 1, 0.1, 2, max_lines=max_lines)
@@ -81,9 +79,8 @@ def test_a_batch_has_each_frames_strongest_lines(max_lines, part_bytes, rng, dev
 
 
 @pytest.mark.parametrize("threshold, runs", [(12, 1), (0, 2)])
-def test_a_long_batch_takes_room_for_the_lines_that_it_has(threshold, runs, rng, device, monkeypatch, dirty_scratch):
-    monkeypatch.setattr(transfers, "PART_BYTES", 100_000)
-    plan_afresh(device, monkeypatch)
+def test_a_long_batch_takes_room_for_the_lines_that_it_has(threshold, runs, rng, monkeypatch, parts_of, dirty_scratch):
+    parts_of(100_000)
     frames, find, tables = rng.random((60, 21, 35)) < 0.2, hough_lines._plan.run, []
 
     def find_and_note_the_table(*arguments):

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 from array_kinds import KINDS, assert_same, make
 from segment_scenes import scene, scores
-from stage_checks import plan_afresh
 
 import taichi_canny as tc
 from taichi_canny.bench import scenes
-from taichi_canny.planning import transfers
 
 DEGREE = np.pi / 180
 
@@ -78,10 +76,9 @@ def test_thin_maps_full_or_empty():
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "in parts"])
-def test_a_batch_of_any_kind_has_each_frames_segments(kind, device, monkeypatch):
+def test_a_batch_of_any_kind_has_each_frames_segments(kind, parts_of):
     if kind == "in parts":
-        monkeypatch.setattr(transfers, "PART_BYTES", 600_000)
-        plan_afresh(device, monkeypatch)
+        parts_of(600_000)
     frames = np.stack([scene(seed, 60, 75)[0] * (seed != 1) for seed in range(5)])
     each = [found.ends for found in segments(list(frames), 20, 20, 6)]
     batch = make(kind if kind in KINDS else "numpy", frames.transpose(1, 0, 2), "HBW")

@@ -11,7 +11,6 @@ from stage_checks import views_of
 
 import taichi_canny as tc
 from taichi_canny.kernels.common.samples import ALARM
-from taichi_canny.planning import transfers
 
 UNIT = {"value_range": (0, 1)}
 GAINS = {3: 1, 5: 12, 7: 160}
@@ -117,12 +116,12 @@ def test_the_stages_agree_and_pixels_clear_of_holes_keep_their_gradients(rng, di
 
 @SLOW_ON_VULKAN
 @pytest.mark.parametrize("dtype", ["float16", "uint8"])
-def test_views_masks_and_batches_in_several_parts(rng, monkeypatch, dtype):
+def test_views_masks_and_batches_in_several_parts(rng, parts_of, dtype):
     image, ranged = holed(rng, (30, 37, 3), dtype)
     for view in views_of(image).values():
         check(view, **ranged)
     check(image, mask=rng.random((30, 37)) < 0.8, **ranged)
-    monkeypatch.setattr(transfers, "PART_BYTES", 15_000)
+    parts_of(15_000)
     frames = [holed(rng, (30, 37, 3), dtype, seed)[0] for seed in range(7)]
     frames[2] = frames[2].copy()
     frames[2][...] = 0  # without holes

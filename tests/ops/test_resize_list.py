@@ -11,7 +11,6 @@ from stage_checks import noise, plan_afresh, views_of
 
 import taichi_canny as tc
 from taichi_canny.bench import x86_opencv
-from taichi_canny.planning import transfers
 
 every_method = pytest.mark.parametrize("method", INTERPOLATIONS)
 
@@ -108,9 +107,8 @@ def test_large_areas_go_alone_and_their_neighbours_together(rng, kind):
     assert (names.count("rows"), names.count("tables")) == (3, 2)
 
 
-def test_a_long_list_goes_in_parts(rng, device, monkeypatch):
-    monkeypatch.setattr(transfers, "PART_BYTES", 12_000)
-    plan_afresh(device, monkeypatch)
+def test_a_long_list_goes_in_parts(rng, parts_of):
+    parts_of(12_000)
     for size in (SIZE, (61, 60), (1, 250)):  # the images, the results or the tables fill a part
         images = [noise(rng, *sides) for sides in SIDES * 2]
         assert_same(tc.resize(images, size), opencv_batch(images, size, "linear"))

@@ -83,8 +83,8 @@ def test_holes_in_planes_views_and_batches(rng, small_grid):
 
 @SLOW_ON_VULKAN
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
-def test_every_option_goes_with_it(rng, monkeypatch, dtype):
-    monkeypatch.setattr(transfers, "PART_BYTES", 20_000)
+def test_every_option_goes_with_it(rng, parts_of, dtype):
+    parts_of(20_000)
     batch, ranged, _ = in_dtype(scene(5, 40, 45), dtype)
     batch, mask = with_holes(batch, rng.random(batch.shape) < 0.003), rng.random((40, 45)) < 0.95
     lows, options = np.linspace(100, 200, 5), {"aperture": 5, "l2": True, "sigma": 1.5, "mask": mask, **ranged}

@@ -13,7 +13,6 @@ from stage_checks import deep_noise, frame_by_frame, rearranged, views_of
 
 import taichi_canny as tc
 from taichi_canny.kernels.common.runs import SPAN
-from taichi_canny.planning import transfers
 
 pytestmark = pytest.mark.usefixtures("small_grid")
 
@@ -80,8 +79,8 @@ def test_batches_of_any_kind_and_layout_equal_their_frames(rng, ours, reference,
 
 
 @every_filter
-def test_parts_and_lists_equal_their_frames(rng, monkeypatch, ours, reference):
-    monkeypatch.setattr(transfers, "PART_BYTES", 4000)
+def test_parts_and_lists_equal_their_frames(rng, parts_of, ours, reference):
+    parts_of(4000)
     batch = deep_noise(rng, 7, 11, 14, 3)
     expected = np.array([reference(frame) for frame in batch])
     assert_same(ours(batch, layout="BHWC"), expected)

@@ -9,7 +9,6 @@ from stage_checks import frame_by_frame, noise, rearranged, views_of
 
 import taichi_canny as tc
 from taichi_canny.kernels.common.runs import SPAN
-from taichi_canny.planning import transfers
 
 WEDGE = np.tri(15, dtype=np.uint8)  # large enough to take two rounds
 FILTERS = {
@@ -56,8 +55,8 @@ def test_a_window_may_reach_across_several_strips(rng, width):
 
 
 @every_filter
-def test_a_batch_in_parts_equals_its_frames(rng, monkeypatch, ours, reference):
-    monkeypatch.setattr(transfers, "PART_BYTES", 2000)
+def test_a_batch_in_parts_equals_its_frames(rng, parts_of, ours, reference):
+    parts_of(2000)
     batch = rng.integers(0, 256, (7, 11, 16, 3), dtype=np.uint8)
     with tc.profile() as receipt:
         result = ours(batch, layout="BHWC")

@@ -85,8 +85,8 @@ def planned(device, monkeypatch):
 
 @pytest.mark.parametrize("part_bytes", [transfers.PART_BYTES, 20_000], ids=["whole", "in parts"])
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_templates_agree_with_the_planner_at_any_size(call, part_bytes, planned, rng, monkeypatch):
-    monkeypatch.setattr(transfers, "PART_BYTES", part_bytes)
+def test_templates_agree_with_the_planner_at_any_size(call, part_bytes, planned, rng, parts_of):
+    parts_of(part_bytes)
     for _ in range(40):
         frames, height, width = rng.integers(1, 8), *np.exp(rng.uniform(1, 5, 2)).astype(int)
         call(np.zeros((frames, height, width, 3), np.uint8))
@@ -167,8 +167,8 @@ def test_a_size_is_exact_when_it_is_new_repeated_and_profiled_and_only_a_repeate
     assert [stage.name for stage in receipt.stages] == ["canny.classify", "canny.union", "canny.output"]
 
 
-def test_a_family_of_long_plans_stops_being_recorded(device, planned, rng, monkeypatch):
-    monkeypatch.setattr(transfers, "PART_BYTES", 20_000)
+def test_a_family_of_long_plans_stops_being_recorded(device, planned, rng, parts_of):
+    parts_of(20_000)
     for frames in range(20, 50):
         tc.canny(np.zeros((frames, 90 + frames, 100), np.uint8), 1, 2, layout="BHW")
     (family,) = device.templates.values()

@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 from array_kinds import HIGH, LOW, assert_same, opencv_edges, scene
 from programs import run_program
-from stage_checks import plan_afresh
 
 import taichi_canny as tc
-from taichi_canny.planning import transfers
 from taichi_canny.runtime import copy_threads
 from taichi_canny.runtime.compiler import symbols
 
@@ -71,12 +69,11 @@ def test_downloads_go_round_the_ring_and_through_it_in_pieces(device, rng, monke
 
 
 @pytest.mark.parametrize("launches", [3, 5])
-def test_a_wait_between_launches_frees_no_upload_that_is_still_needed(device, monkeypatch, launches):
+def test_a_wait_between_launches_frees_no_upload_that_is_still_needed(device, monkeypatch, parts_of, launches):
     """The thresholds' launch comes between the image's upload and its use, and each part uploads equal sizes."""
     frames, lows = scene(12, 12, 20), np.arange(12) * 10
     out = tc.upload(frames, layout="BHW")
-    monkeypatch.setattr(transfers, "PART_BYTES", 500)
-    plan_afresh(device, monkeypatch)
+    parts_of(500)
     monkeypatch.setattr(device, "DRAIN_LAUNCHES", launches)
     tc.canny(frames, lows, HIGH, mask=np.ones_like(frames), layout="BHW", out=out)
     assert_same(out.numpy(), opencv_edges(frames, "BHW", low=lows))
