@@ -12,6 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import numpy as np
 import pytest
 import stand_in
+from array_kinds import require_nvidia_gpu
 from hypothesis import settings
 from stage_checks import plan_afresh
 from systems import hear_ctrl_c
@@ -74,6 +75,16 @@ def cuda_driver(tmp_path_factory):
     if BACKEND != "cuda" and sys.platform != "linux":
         pytest.skip("the stand-in for NVIDIA's driver is a Linux library")
     return {} if BACKEND == "cuda" else stand_in.build(tmp_path_factory.mktemp("stand-in"))
+
+
+@pytest.fixture
+def real_gpu():
+    """Skips the test without an NVIDIA GPU, and leaves none of its work queued for the next."""
+    import torch
+
+    require_nvidia_gpu()
+    yield
+    torch.cuda.synchronize()
 
 
 @pytest.fixture

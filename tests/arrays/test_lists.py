@@ -11,6 +11,7 @@ from array_kinds import (
     WRITABLE_KINDS,
     OnlyDLPack,
     as_floats,
+    assert_all_same,
     assert_same,
     make,
     opencv_edges,
@@ -22,6 +23,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from stage_checks import plan_afresh, views_of
+from systems import is_software
 from traced_calls import as_tuple
 
 import taichi_canny as tc
@@ -42,8 +44,7 @@ def scenes(layout="HWC", sides=SIDES, **sizes):
 
 def assert_each_same(results, expected, likes=None):
     assert type(results) is list
-    for position, (result, answer) in enumerate(zip(results, expected, strict=True)):
-        assert_same(result, answer, likes and likes[position], case=position)
+    assert_all_same(results, expected, likes)
 
 
 def launches(call):
@@ -227,7 +228,7 @@ def test_canny_launches_a_few_times_however_long_the_list(kind, device):
 @pytest.mark.backend("cuda", "vulkan")
 def test_a_host_list_of_many_megabytes():
     images = [scene(900 + 7 * number, 1100 - number, 3, seed=number) for number in range(7)] + scenes()
-    if tc.device().name.startswith("llvmpipe"):
+    if is_software(tc.device()):
         images = images[6:]
     assert_each_same(tc.canny(images, LOW, HIGH), list(map(opencv_edges, images)))
 

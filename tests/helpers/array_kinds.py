@@ -13,6 +13,7 @@ import taichi_canny as tc
 
 LOW, HIGH = 150, 400  # `scene` then has weak edges both to keep and to drop
 SIZES = {"B": 3, "T": 2, "N": 2, "C": 3, "H": 21, "W": 35}  # ragged against tiles and words
+SLOW = 2 * 10**9  # clock cycles that keep an NVIDIA GPU busy for about a second
 
 
 def scene(*shape, seed=0):
@@ -131,6 +132,7 @@ class OnlyDLPack:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
-def assert_all_same(results, expected):
-    for result, answer in zip(results, expected, strict=True):
-        assert_same(result, answer)
+def assert_all_same(results, expected, likes=None):
+    """`assert_same` for each item. A failure names its position."""
+    for position, (result, answer) in enumerate(zip(results, expected, strict=True)):
+        assert_same(result, answer, likes and likes[position], case=position)

@@ -22,5 +22,10 @@ def opencv_blur(image, size, sigma=0):
     return x86_opencv.GaussianBlur(image, np.broadcast_to(size, 2).tolist(), sigmaX=across, sigmaY=down)
 
 
+def opencv_resize(image, size, method):
+    resize = x86_opencv.resize if image.dtype == np.uint8 else cv2.resize  # x86's rounding is modelled for 8 bits only
+    return resize(np.ascontiguousarray(image), size, interpolation=INTERPOLATIONS[method])
+
+
 def rectangle(size):
     return np.ones(np.broadcast_to(size, 2)[::-1], np.uint8)

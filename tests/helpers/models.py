@@ -8,12 +8,20 @@ from scipy.ndimage import distance_transform_edt
 
 SMOOTHING = {3: (1, 2, 1), 5: (1, 4, 6, 4, 1), 7: (1, 6, 15, 20, 15, 6, 1)}
 DERIVATIVE = {3: (-1, 0, 1), 5: (-1, -2, 0, 2, 1), 7: (-1, -4, -5, 0, 5, 4, 1)}
+GAIN = {3: 1, 5: 12, 7: 160}  # of each aperture over aperture 3
+DIVISOR = {3: 1, 5: 1, 7: 16}  # of gradients, so that they fit int16. Thresholds are in undivided units
 
 
 def magnitude(dx, dy, l2):
     """The L1 length or the squared L2 length. int32 gradients give Python's unbounded integers."""
     dx, dy = (part.astype(object if part.dtype == np.int32 else np.int64) for part in (dx, dy))
     return dx * dx + dy * dy if l2 else abs(dx) + abs(dy)
+
+
+def lengths(dx, dy, aperture, l2):
+    """The gradients' lengths in the units of thresholds, as float64."""
+    magnitudes = magnitude(dx, dy, l2).astype(float)
+    return (np.sqrt(magnitudes) if l2 else magnitudes) * DIVISOR[aperture]
 
 
 def _strongest(dx, dy, l2):
@@ -35,11 +43,11 @@ def gradients(image, aperture=3, l2=False):
     smoothing, derivative = SMOOTHING[aperture], DERIVATIVE[aperture]
     sums = _correlate(image, smoothing, derivative), _correlate(image, derivative, smoothing)
     dtype = {"uint8": np.int16, "uint16": np.int32}[image.dtype.name]
-    return _strongest(*(np.rint(part / (16 if aperture == 7 else 1)).astype(dtype) for part in sums), l2)
+    return _strongest(*(np.rint(part / DIVISOR[aperture]).astype(dtype) for part in sums), l2)
 
 
 def _limit(threshold, aperture, l2, wide):
-    value = min(max(float(threshold) / (16 if aperture == 7 else 1), 0), 2.0**40)
+    value = min(max(float(threshold) / DIVISOR[aperture], 0), 2.0**40)
     if l2 and not wide:
         value = min(value, 32767)
     return math.floor(value * value if l2 else value)

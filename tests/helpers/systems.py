@@ -1,4 +1,4 @@
-"""What the tests must do differently on Windows."""
+"""What the tests must do differently on some systems: Windows above all, and software drivers."""
 
 import contextlib
 import ctypes
@@ -17,6 +17,8 @@ NOT_FOUND = ctypes.FormatError(2).rstrip(".") if WINDOWS else "No such file"  # 
 # For `Popen`, so that Ctrl-C reaches only that program and its children: a console or a process group of their own.
 OWN_TERMINAL = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}
 
+needs_gcc = pytest.mark.skipif(sys.platform != "linux", reason="needs gcc")
+
 _PRESS_CTRL_C = """
 import ctypes, sys
 kernel32 = ctypes.windll.kernel32
@@ -25,6 +27,11 @@ assert kernel32.AttachConsole(int(sys.argv[1]))
 kernel32.SetConsoleCtrlHandler(None, True)  # this process ignores it
 kernel32.GenerateConsoleCtrlEvent(0, 0)
 """
+
+
+def is_software(device):
+    """Whether it is a Vulkan driver that runs on the CPU, and so is slow."""
+    return "llvmpipe" in device.name or "SwiftShader" in device.name
 
 
 def posix_only(subject):

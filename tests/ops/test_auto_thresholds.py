@@ -13,6 +13,7 @@ from array_kinds import KINDS, as_floats, assert_same, make, opencv_edges
 from missing_data import SLOW_ON_VULKAN
 from numpy.testing import assert_array_equal
 from PIL import Image
+from stage_checks import rearranged
 
 import taichi_canny as tc
 
@@ -50,7 +51,7 @@ def quantile_level(image, aperture, l2, quantile, counted):
     position = quantile * (ordered.size - 1)
     lower, upper = (length(int(ordered[rank])) for rank in (math.floor(position), math.ceil(position)))
     level = lower + ((upper - lower) * math.ceil(position % 1 * 2**32) >> 32)
-    return Fraction(level, 256) * (16 if aperture == 7 else 1)
+    return Fraction(level, 256) * models.DIVISOR[aperture]
 
 
 def rounded_down(value):
@@ -68,8 +69,7 @@ def definition(image, method, aperture=3, l2=False, low_factor=None, high_factor
         pair = [math.floor(Fraction(float(np.median(image))) * factor) for factor in factors]
     else:
         pair = [otsu_level(image) * factor for factor in factors]
-    gain = {3: 1, 5: 12, 7: 160}[aperture]
-    return [rounded_down(min(value, np.iinfo(image.dtype).max) * gain) for value in pair]
+    return [rounded_down(min(value, np.iinfo(image.dtype).max) * models.GAIN[aperture]) for value in pair]
 
 
 def check(image, method, **options):
@@ -113,7 +113,7 @@ every_kind_of_magnitude = pytest.mark.parametrize(
 def check_quantile(image, quantile, aperture=3, l2=False):
     """The promise to users, and then every bit."""
     options = {"aperture": aperture, "l2": l2, "quantile": quantile}
-    lengths = magnitudes_of(image, aperture, l2).astype(float) ** (0.5 if l2 else 1) * (16 if aperture == 7 else 1)
+    lengths = models.lengths(*models.gradients(image, aperture, l2), aperture, l2)
     high = tc.auto_thresholds(image, "quantile", **options)[1]
     assert high == pytest.approx(np.quantile(lengths, quantile), rel=0.008, abs=0.07)
     check(image, "quantile", **options)
@@ -251,8 +251,7 @@ def test_each_frame_of_any_layout_has_its_own(rng, method):
         ..., : 1 + 2 * (method != "quantile")
     ]
     for layout in ("BTHWC", "BCTHW", "HWCBT"):
-        arranged = np.ascontiguousarray(clips.transpose(["BTHWC".index(letter) for letter in layout]))
-        found = tc.auto_thresholds(arranged, method, layout=layout)
+        found = tc.auto_thresholds(rearranged(clips, layout), method, layout=layout)
         assert found[0].shape == found[1].shape == (2, 3)
         check_batch(found, clips.reshape(6, *clips.shape[2:]), method)
     assert tc.auto_thresholds(clips[:0], method, layout="BTHWC")[0].shape == (0, 3)

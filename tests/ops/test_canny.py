@@ -10,12 +10,12 @@ import skimage.data
 from array_kinds import assert_same
 from hypothesis import given
 from hypothesis import strategies as st
+from models import GAIN
 from stage_checks import noise, views_of
 
 import taichi_canny as tc
 from taichi_canny.ops import self_check
 
-GAIN = {3: 1, 5: 12, 7: 160}  # of each aperture over aperture 3
 SHAPES = [(1, 1), (1, 37), (37, 1), (2, 2), (4, 8), (5, 9), (16, 24), (19, 12), (67, 131)]
 EVERY_RULE = pytest.mark.parametrize(("aperture", "l2"), [(a, l2) for a in GAIN for l2 in (False, True)])
 
@@ -28,8 +28,7 @@ def check(image, low, high, aperture=3, l2=False):
 
 def boundary_thresholds(image, aperture, l2):
     """Pairs that sit exactly on magnitudes of the image and just below them, then reversed and extreme ones."""
-    lengths = models.magnitude(*models.gradients(image, aperture, l2), l2)
-    lengths = (np.sqrt(lengths) if l2 else lengths) * (16.0 if aperture == 7 else 1.0)
+    lengths = models.lengths(*models.gradients(image, aperture, l2), aperture, l2)
     low, high = (float(value) for value in np.quantile(lengths, (0.5, 0.95), method="nearest"))
     just_below = math.nextafter(low, 0), math.nextafter(high, 0)
     return [(low, high), just_below, (high, low), (low, low), (-5, high), (0, 0), (low, 1e6)]
@@ -206,10 +205,6 @@ def test_the_start_up_check_knows_opencvs_answer():
     edges = cv2.Canny(image, low, high)
     assert self_check.digest([edges]) == self_check.DIGEST
     assert 10 * cv2.Canny(image, high, high).sum() < edges.sum() < 0.7 * cv2.Canny(image, low, low).sum()
-
-
-def test_every_exported_name_exists():
-    assert all(hasattr(tc, name) for name in tc.__all__)
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,8 @@ def test_every_form_is_exact_at_every_width(rng, device, made_by, vendor, channe
     dtype = np.uint16 if wide else np.uint8
     for shape in [*[(1 + width % 10, width) for width in range(1, 26)], (37, 43)]:
         image = rng.integers(0, np.iinfo(dtype).max, (*shape, channels), dtype, endpoint=True)
-        lengths = models.magnitude(*models.gradients(image, aperture, l2), l2).astype(float) ** (0.5 if l2 else 1)
-        low, high = np.quantile(lengths * (16 if aperture == 7 else 1), (0.3, 0.95))
+        lengths = models.lengths(*models.gradients(image, aperture, l2), aperture, l2)
+        low, high = np.quantile(lengths, (0.3, 0.95))
         expected = models.canny(image, low, high, aperture, l2)
         assert_same(tc.canny(image, low, high, aperture=aperture, l2=l2), expected, case=shape)
     assert 0 < expected.sum() < models.canny(image, low, low, aperture, l2).sum()

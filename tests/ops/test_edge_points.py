@@ -36,12 +36,11 @@ def place(lengths, y, x, dx, dy):
 def definition(image, low, high, aperture=3, l2=False, mask=None):
     """A row for each point: x, y, the normal and the magnitude."""
     dx, dy = models.gradients(image, aperture, l2)
-    lengths = np.pad(models.magnitude(dx, dy, l2).astype(float) ** (0.5 if l2 else 1), 2)
+    lengths = np.pad(models.lengths(dx, dy, aperture, l2), 2)
     rows = []
     for y, x in np.argwhere(models.canny(image, low, high, aperture, l2, mask)):
         slope = np.array([dx[y, x], dy[y, x]], float)
-        length = lengths[y + 2, x + 2] * (16 if aperture == 7 else 1)
-        rows.append([*place(lengths, y, x, *slope), *slope / np.hypot(*slope), length])
+        rows.append([*place(lengths, y, x, *slope), *slope / np.hypot(*slope), lengths[y + 2, x + 2]])
     return np.array(rows).reshape(-1, 5)
 
 

@@ -1,7 +1,7 @@
 import cv2
 import numpy as np
 import pytest
-from array_kinds import KINDS, assert_same, make
+from array_kinds import KINDS, assert_all_same, make
 from numpy.testing import assert_array_equal
 
 import taichi_canny as tc
@@ -20,16 +20,11 @@ def opencv_lines(frames, *arguments, max_lines=None):
     return rho, theta, np.int32(votes), np.repeat(np.arange(len(found), dtype=np.int32), [*map(len, found)])
 
 
-def check(lines, expected, like=None):
-    for field, answer in zip(lines, expected, strict=True):
-        assert_same(field, answer, like=like)
-
-
 def test_a_photos_lines_are_opencvs():
     edges = cv2.Canny(scenes.draw(scenes.PHOTO, 600, 1100), 100, 200)
     expected = opencv_lines([edges], 1, DEGREE, 60)
     assert len(expected[0]) > 5000  # so that the sort takes every round, and many lines tie
-    check(tc.hough_lines(edges, 1, DEGREE, 60), expected)
+    assert_all_same(tc.hough_lines(edges, 1, DEGREE, 60), expected)
 
 
 # Fine steps overrun a tile's counters, and coarse ones put votes into the accumulator's border or leave it no cells.
@@ -37,27 +32,29 @@ def test_a_photos_lines_are_opencvs():
 def test_lines_are_opencvs_at_any_steps_and_density(rho, rng, dirty_scratch):
     for theta, density in ((DEGREE, 0.02), (0.013, 0.3), (np.pi / 4, 1), (1, 0.7), (4, 0.5)):
         edges, threshold = rng.random(rng.integers(1, 100, 2)) < density, int(rng.integers(4))
-        check(tc.hough_lines(edges, rho, theta, threshold), opencv_lines([edges], rho, theta, threshold))
+        assert_all_same(tc.hough_lines(edges, rho, theta, threshold), opencv_lines([edges], rho, theta, threshold))
 
 
 def test_the_gpus_way_of_voting_with_few_threads(rng, small_grid):
     for rho, density in ((0.3, 0.1), (1, 0.1), (2, 1), (50, 1)):
         edges = rng.random((2, 45, 70)) < density
-        check(tc.hough_lines(edges, rho, np.pi / 36, 0, layout="BHW"), opencv_lines(edges, rho, np.pi / 36, 0))
+        assert_all_same(
+            tc.hough_lines(edges, rho, np.pi / 36, 0, layout="BHW"), opencv_lines(edges, rho, np.pi / 36, 0)
+        )
 
 
 def test_tiles_times_angles_that_one_launch_cannot_number(rng, small_grid, monkeypatch):
     monkeypatch.setattr(hough_votes, "MOST_THREADS", 5 * 64)  # 5 tiles of 36 angles, in whole warps
     edges = rng.random((2, 45, 70)) < 0.1  # 12 tiles
     with tc.profile() as receipt:
-        check(tc.hough_lines(edges, 1, np.pi / 36, 0, layout="BHW"), opencv_lines(edges, 1, np.pi / 36, 0))
+        assert_all_same(tc.hough_lines(edges, 1, np.pi / 36, 0, layout="BHW"), opencv_lines(edges, 1, np.pi / 36, 0))
     assert [each.name for each in receipt.stages].count("hough_lines.vote") == 3
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 70), (70, 1), (2, 40_000)])
 def test_thin_maps_full_or_empty(shape):
     for edges in (np.ones(shape, np.uint8), np.zeros(shape, np.uint8)):
-        check(tc.hough_lines(edges, 1, 0.1, 0), opencv_lines([edges], 1, 0.1, 0))
+        assert_all_same(tc.hough_lines(edges, 1, 0.1, 0), opencv_lines([edges], 1, 0.1, 0))
 
 
 @pytest.mark.skipif(not x86_opencv.IS_X86, reason="only there is OpenCV the reference")
@@ -74,8 +71,10 @@ def test_a_batch_has_each_frames_strongest_lines(max_lines, part_bytes, rng, par
     frames = rng.random((9, 21, 35)) < np.array([0.3, 0, 0.03, 0.5, 0, 0, 0, 0.2, 0.1])[:, None, None]
     clips = frames.reshape(3, 3, 21, 35).transpose(2, 0, 3, 1)
     expected = opencv_lines(frames, 1, 0.1, 2, max_lines=max_lines)
-    check(tc.hough_lines(clips, 1, 0.1, 2, max_lines=max_lines, layout="HBWT"), expected)
-    check(tc.hough_lines(frames[0], 1, 0.1, 2, max_lines=max_lines), [each[expected[3] == 0] for each in expected])
+    assert_all_same(tc.hough_lines(clips, 1, 0.1, 2, max_lines=max_lines, layout="HBWT"), expected)
+    assert_all_same(
+        tc.hough_lines(frames[0], 1, 0.1, 2, max_lines=max_lines), [each[expected[3] == 0] for each in expected]
+    )
 
 
 @pytest.mark.parametrize("threshold, runs", [(12, 1), (0, 2)])
@@ -89,7 +88,7 @@ def test_a_long_batch_takes_room_for_the_lines_that_it_has(threshold, runs, rng,
         return table, *rest
 
     monkeypatch.setattr(hough_lines._plan, "run", find_and_note_the_table)
-    check(tc.hough_lines(frames, 1, 0.1, threshold, layout="BHW"), opencv_lines(frames, 1, 0.1, threshold))
+    assert_all_same(tc.hough_lines(frames, 1, 0.1, threshold, layout="BHW"), opencv_lines(frames, 1, 0.1, threshold))
     assert len(tables) == runs and tables[0] < 101_000  # all that the frames could hold takes 700,000
 
 
@@ -98,14 +97,16 @@ def test_lines_are_of_the_maps_kind_as_their_number_rises_and_falls(kind, rng):
     for density in (0.05, 0.5, 0, 0.45):
         edges = np.float32(rng.random((21, 35)) < density)
         given = make(kind, edges)
-        check(tc.hough_lines(given, 1, 0.1, 3), opencv_lines([edges], 1, 0.1, 3), like=given)
+        assert_all_same(tc.hough_lines(given, 1, 0.1, 3), opencv_lines([edges], 1, 0.1, 3), likes=[given] * 4)
 
 
 def test_lists_and_empty_batches(rng):
     maps = [rng.random(shape) < 0.2 for shape in ((20, 30), (31, 9))]
     for lines, edges in zip(tc.hough_lines(maps, 1, 0.1, 3), maps, strict=True):
-        check(lines, opencv_lines([edges], 1, 0.1, 3))
-    check(tc.hough_lines(np.zeros((0, 5, 5), bool), 1, 1, 1, layout="BHW"), opencv_lines([np.zeros((5, 5))], 1, 1, 1))
+        assert_all_same(lines, opencv_lines([edges], 1, 0.1, 3))
+    assert_all_same(
+        tc.hough_lines(np.zeros((0, 5, 5), bool), 1, 1, 1, layout="BHW"), opencv_lines([np.zeros((5, 5))], 1, 1, 1)
+    )
 
 
 @pytest.mark.parametrize("function", [tc.hough_lines, tc.hough_segments])

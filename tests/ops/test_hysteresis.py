@@ -8,6 +8,7 @@ from array_kinds import assert_same
 from drawings import GRAPHS, snake
 from hypothesis import given
 from hypothesis import strategies as st
+from systems import is_software
 
 import taichi_canny as tc
 from taichi_canny.image import IMAGE
@@ -78,8 +79,7 @@ def test_equals_a_breadth_first_search_on_random_labels(shape, density, seed):
 
 
 def repeats(device):
-    is_software = "llvmpipe" in device.name or "SwiftShader" in device.name
-    return 1000 if device.backend in ("cuda", "vulkan") and not is_software else 5
+    return 1000 if device.backend in ("cuda", "vulkan") and not is_software(device) else 5
 
 
 def assert_always(device, compute, expected):

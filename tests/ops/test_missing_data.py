@@ -13,7 +13,6 @@ import taichi_canny as tc
 from taichi_canny.kernels.common.samples import ALARM
 
 UNIT = {"value_range": (0, 1)}
-GAINS = {3: 1, 5: 12, 7: 160}
 
 
 def holed(rng, shape, dtype="float32", seed=0):
@@ -25,7 +24,7 @@ def holed(rng, shape, dtype="float32", seed=0):
 
 
 def check(image, **options):
-    low, high = (GAINS[options.get("aperture", 3)] * each for each in (LOW, HIGH))
+    low, high = (models.GAIN[options.get("aperture", 3)] * each for each in (LOW, HIGH))
     edges, expected = tc.canny(image, low, high, **options), missing_data.canny(image, low, high, **options)
     assert type(edges) is np.ndarray
     assert_same(edges > 0, expected, case=image.shape)
@@ -104,7 +103,7 @@ def test_a_hole_carries_no_weak_path():
 )
 def test_the_stages_agree_and_pixels_clear_of_holes_keep_their_gradients(rng, dirty_scratch, dtype, channels, aperture):
     image, ranged = holed(rng, (45, 51, *channels), dtype)
-    pair, options = (GAINS[aperture] * LOW, GAINS[aperture] * HIGH), {"aperture": aperture, **ranged}
+    pair, options = (models.GAIN[aperture] * LOW, models.GAIN[aperture] * HIGH), {"aperture": aperture, **ranged}
     blind = near(holes_of(image), aperture // 2)
     slopes = [each * ~blind for each in models.gradients(missing_data.levels(image, **ranged), aperture)]
     labels = missing_data.labels(image, *pair, **options)

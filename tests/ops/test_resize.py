@@ -4,12 +4,11 @@ import cv2
 import numpy as np
 import pytest
 from array_kinds import assert_same
-from filter_checks import INTERPOLATIONS
+from filter_checks import INTERPOLATIONS, opencv_resize
 from programs import run_program
 from stage_checks import frame_by_frame, noise, rearranged, views_of
 
 import taichi_canny as tc
-from taichi_canny.bench import x86_opencv
 from taichi_canny.planning.builder import Builder
 
 every_method = pytest.mark.parametrize("method", INTERPOLATIONS)
@@ -40,10 +39,6 @@ CHANGES = {
     "an odd whole ratio in several strips": ((4800, 6), (1600, 2)),
     "taps too far apart for 16 bits": ((150_001, 1), (701, 1)),
 }
-
-
-def opencv_resize(image, size, method):
-    return x86_opencv.resize(image, size, interpolation=INTERPOLATIONS[method])
 
 
 @every_method

@@ -1,16 +1,14 @@
 """`resize` of a list: OpenCV's bytes for each image, in a few launches for all."""
 
-import sys
-
 import numpy as np
 import pytest
 from array_kinds import as_floats, assert_same, make
-from filter_checks import INTERPOLATIONS
+from filter_checks import INTERPOLATIONS, opencv_resize
 from programs import run_program
 from stage_checks import noise, plan_afresh, views_of
+from systems import needs_gcc
 
 import taichi_canny as tc
-from taichi_canny.bench import x86_opencv
 
 every_method = pytest.mark.parametrize("method", INTERPOLATIONS)
 
@@ -33,9 +31,7 @@ SIDES = [
 
 
 def opencv_batch(images, size, method):
-    return np.stack(
-        [x86_opencv.resize(np.ascontiguousarray(image), size, interpolation=INTERPOLATIONS[method]) for image in images]
-    )
+    return np.stack([opencv_resize(image, size, method) for image in images])
 
 
 def passes(images, *arguments, **options):
@@ -129,7 +125,7 @@ def test_images_too_far_apart_for_one_launch(rng, device, monkeypatch, method):
 
 
 @pytest.mark.backend("cpu")
-@pytest.mark.skipif(sys.platform != "linux", reason="needs gcc")
+@needs_gcc
 def test_the_ptx_is_exact_too(tmp_path, cuda_driver):
     source = f"""
     import cv2

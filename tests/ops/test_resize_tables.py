@@ -1,12 +1,11 @@
 """The tables of `resize`: those that a device makes equal NumPy's, and none is made or kept without need."""
 
-import sys
-
 import numpy as np
 import pytest
 import resize_reference as reference
 from array_kinds import assert_same
 from programs import run_program
+from systems import needs_gcc
 
 import taichi_canny as tc
 from taichi_canny.bench.opencv_tables import whole_ratio
@@ -32,7 +31,7 @@ def test_a_devices_tables_equal_those_of_float64(interpolation, rule):
 
 
 @pytest.mark.backend("cpu")
-@pytest.mark.skipif(sys.platform != "linux", reason="needs gcc")
+@needs_gcc
 def test_so_do_those_of_the_ptx(tmp_path, cuda_driver):
     source = f"""
     import resize_reference
@@ -113,7 +112,7 @@ def test_kept_tables_are_bounded(device, allocations, monkeypatch):
 
 
 @pytest.mark.backend("cpu")
-@pytest.mark.skipif(sys.platform != "linux", reason="needs gcc")
+@needs_gcc
 def test_a_captured_table_is_made_beside_the_graph_and_belongs_to_it_alone(tmp_path, cuda_driver):
     """The stand-in cannot capture, so calls are handed a capture's stream, and run at once."""
     source = """

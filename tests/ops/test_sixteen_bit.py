@@ -4,6 +4,7 @@ import cv2
 import models
 import numpy as np
 import pytest
+from drawings import step
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -26,9 +27,8 @@ def hard_images(rng, channels):
 
 def thresholds_for(dx, dy, aperture, l2):
     """A pair that the image's own magnitudes equal, so that a comparison that is off by one shows."""
-    magnitudes = np.sort(models.magnitude(dx, dy, l2), axis=None)
-    picked = (float(magnitudes[magnitudes.size * tenths // 10]) for tenths in (4, 9))
-    return [value ** (0.5 if l2 else 1) * (16 if aperture == 7 else 1) for value in picked]
+    lengths = np.sort(models.lengths(dx, dy, aperture, l2), axis=None)
+    return [float(lengths[lengths.size * tenths // 10]) for tenths in (4, 9)]
 
 
 @pytest.mark.parametrize("aperture, l2, channels", VARIANTS)
@@ -88,18 +88,13 @@ def test_int32_gradients_work_at_full_range(rng, l2):
 
 
 def test_l2_thresholds_are_not_capped_at_32767():
-    step = np.tile(np.repeat(np.array([0, 50_000], np.uint16), 8), (16, 1))
+    image = step(0, 50_000, np.uint16)
     magnitude = 48 * 50_000
-    assert tc.canny(step, magnitude - 0.01, magnitude - 0.01, aperture=5, l2=True)[:, 7].all()
-    assert not tc.canny(step, 0, magnitude, aperture=5, l2=True).any()
+    assert tc.canny(image, magnitude - 0.01, magnitude - 0.01, aperture=5, l2=True)[:, 7].all()
+    assert not tc.canny(image, 0, magnitude, aperture=5, l2=True).any()
     high = np.array([magnitude - 0.01, magnitude, np.inf])
-    edges = tc.canny(np.stack([step] * 3), 40_000, high, aperture=5, l2=True, layout="BHW")
+    edges = tc.canny(np.stack([image] * 3), 40_000, high, aperture=5, l2=True, layout="BHW")
     assert np.count_nonzero(edges, axis=(1, 2)).tolist() == [16, 0, 0]
-
-
-def test_low_bits_count():
-    halves = np.tile(np.repeat(np.array([1000, 1100], np.uint16), 8), (16, 1))
-    assert_array_equal(tc.canny(halves, 100, 200), np.tile(255 * (np.arange(16) == 7), (16, 1)))
 
 
 def test_any_strides_and_byte_order_work(rng):

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 from array_kinds import KINDS, assert_same, make, to_numpy
-from filter_checks import INTERPOLATIONS, SHAPES, opencv_blur, rectangle
+from filter_checks import INTERPOLATIONS, SHAPES, opencv_blur, opencv_resize, rectangle
 from PIL import Image
 from stage_checks import deep_noise, frame_by_frame, rearranged, views_of
 
@@ -40,10 +40,6 @@ RESIZES = [((1, 1), (3, 2)), ((9, 11), (11, 9)), ((20, 74), (37, 10)), ((30, 45)
 # Whole ratios with rows of every remainder of four, and fractions with long rows, short ones, and none to store.
 LARGE_AREAS = [((400, 600), (3, 2)), ((34, 190), (10, 2)), ((401, 401), (1, 1)), ((900, 6), (3, 1)), ((900, 3), (3, 1)),
                ((301, 1031), (7, 2)), ((301, 210), (7, 2)), ((300, 37), (21, 1))]  # fmt: skip
-
-
-def opencv_resize(image, size, mode):
-    return cv2.resize(image, size, interpolation=INTERPOLATIONS[mode])
 
 
 def assert_within_a_level(result, expected, case):

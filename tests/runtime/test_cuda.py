@@ -11,12 +11,12 @@ from array_kinds import (
     GPU_KINDS,
     HIGH,
     LOW,
+    SLOW,
     OnlyDLPack,
     as_floats,
     assert_same,
     make,
     opencv_edges,
-    require_nvidia_gpu,
     scene,
     to_jax,
     to_numpy,
@@ -27,16 +27,10 @@ import taichi_canny as tc
 from taichi_canny.planning.plan import Plan
 from taichi_canny.runtime.cuda.device import CudaDevice
 
-pytestmark = pytest.mark.backend("cuda")
+pytestmark = [pytest.mark.backend("cuda"), pytest.mark.usefixtures("real_gpu")]
 
 PICTURE = scene(96, 160)
 EDGES = opencv_edges(PICTURE)
-SLOW = 2 * 10**9  # clock cycles: about a second
-
-
-@pytest.fixture(autouse=True)
-def _real_gpu():
-    require_nvidia_gpu()
 
 
 @pytest.fixture

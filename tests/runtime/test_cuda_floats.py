@@ -1,11 +1,10 @@
 """On CUDA, Canny reads floats and writes its channels without a conversion pass."""
 
-import sys
-
 import pytest
 from programs import run_program
+from systems import needs_gcc
 
-pytestmark = [pytest.mark.backend("cpu", "cuda"), pytest.mark.skipif(sys.platform != "linux", reason="needs gcc")]
+pytestmark = [pytest.mark.backend("cpu", "cuda"), needs_gcc]
 
 TOOLS = """
     import cv2

@@ -17,10 +17,11 @@ import psutil
 import pytest
 import stand_in
 from programs import run_program, start_program
+from systems import needs_gcc
 
 from taichi_canny.runtime import cache
 
-pytestmark = [pytest.mark.backend("cpu", "cuda"), pytest.mark.skipif(sys.platform != "linux", reason="needs gcc")]
+pytestmark = [pytest.mark.backend("cpu", "cuda"), needs_gcc]
 
 # Prints the number of compilers that a program has started.
 COUNTING = """

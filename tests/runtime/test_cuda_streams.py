@@ -8,23 +8,15 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from array_kinds import HIGH, LOW, assert_same, make, opencv_edges, require_nvidia_gpu, scene
+from array_kinds import HIGH, LOW, SLOW, assert_same, make, opencv_edges, scene
 
 import taichi_canny as tc
 from taichi_canny.bench import x86_opencv
 
-pytestmark = pytest.mark.backend("cuda")
+pytestmark = [pytest.mark.backend("cuda"), pytest.mark.usefixtures("real_gpu")]
 
 PICTURE = scene(96, 160, 3)
 EDGES = opencv_edges(PICTURE)
-SLOW = 2 * 10**9  # clock cycles: about a second
-
-
-@pytest.fixture(autouse=True)
-def _real_gpu():
-    require_nvidia_gpu()
-    yield
-    torch.cuda.synchronize()
 
 
 def keep_busy(cycles=SLOW):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from programs import run_program
+from systems import is_software
 
 import taichi_canny as tc
 
@@ -34,8 +35,8 @@ PROGRAM = """
 
 @pytest.mark.parametrize("calls", [500, 100_000])
 def test_memory_stays_flat(calls, tmp_path):
-    backend, name = tc.device()
-    if calls > 500 and (backend == "cpu" or "llvmpipe" in name):
+    backend = tc.device().backend
+    if calls > 500 and (backend == "cpu" or is_software(tc.device())):
         pytest.skip("needs a real GPU")
     early, late = json.loads(run_program(tmp_path, PROGRAM, CALLS=calls).stdout)
     assert (late["pool"], late["plans"]) == (early["pool"], early["plans"])

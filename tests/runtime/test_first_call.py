@@ -9,16 +9,7 @@ from systems import posix_only
 
 INTERRUPTED = """
     import json, signal, time
-
-    def in_child(work):
-        reader, writer = os.pipe()
-        if (child := os.fork()) == 0:
-            os.write(writer, json.dumps(work()).encode())
-            sys.exit(0)
-        os.close(writer)
-        assert os.waitpid(child, 0)[1] == 0
-        with open(reader) as answer:
-            return json.load(answer)
+    from inside_programs import in_child
 
     def seconds_of_first_call():
         start = time.perf_counter()

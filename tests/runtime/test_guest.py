@@ -11,17 +11,10 @@ from taichi_canny.runtime import session
 
 OWN_INIT = """
         import taichi as ti
+        from inside_programs import refuses
 
         def init(**options):
             ti.init(arch=getattr(ti, os.environ["TAICHI_CANNY_BACKEND"]), enable_fallback=False, **options)
-
-        def refuses(call, *words):
-            try:
-                call()
-            except (RuntimeError, ValueError) as error:
-                assert all(word in str(error) for word in words), error
-            else:
-                raise AssertionError(call)
 """
 
 
@@ -128,6 +121,9 @@ def test_a_later_init_is_adopted_and_what_came_before_is_stale(tmp_path):
     program = """
         import gc
 
+        def is_stale(call, *words):
+            refuses(call, "later ti.init()", *words, error=ValueError)
+
         shares = tc.device().backend in ("cpu", "cuda")
         image, edges = tc.upload(STEP), tc.canny(STEP, 100, 200)
         array, field, capsule = image.to_taichi(), ti.field(ti.i32, STEP.shape), shares and image.__dlpack__()
@@ -139,10 +135,10 @@ def test_a_later_init_is_adopted_and_what_came_before_is_stale(tmp_path):
             check()
         survives = tc.device().backend == "cuda"  # there an image's memory is not Taichi's
         for call in (image.numpy, image[1:].to_taichi, *[image.__dlpack__] * shares):
-            call() if survives else refuses(call, "later ti.init()", "Upload it again")
+            call() if survives else is_stale(call, "Upload it again")
         for stale in (image, array, field)[survives:]:
-            refuses(lambda: tc.canny(stale, 100, 200, value_range=(0, 255)), "image cannot be used", "later ti.init()")
-            refuses(lambda: tc.canny(STEP, 100, 200, out=stale), "out cannot be used", "later ti.init()")
+            is_stale(lambda: tc.canny(stale, 100, 200, value_range=(0, 255)), "image cannot be used")
+            is_stale(lambda: tc.canny(STEP, 100, 200, out=stale), "out cannot be used")
         fresh = tc.upload(255 - STEP)
         del image, array, field, stale, call
         gc.collect()
@@ -157,7 +153,7 @@ def test_a_later_init_is_adopted_and_what_came_before_is_stale(tmp_path):
         if survives:
             assert np.array_equal(fresh.numpy(), 255 - STEP)
         else:
-            refuses(fresh.numpy, "later ti.init()")
+            is_stale(fresh.numpy)
         check()
     """
     run_program(tmp_path, "        check()\n" + OWN_INIT + program)
@@ -185,7 +181,7 @@ def test_a_runtime_that_is_not_the_named_backend_is_refused(tmp_path):
         os.environ["TAICHI_CANNY_BACKEND"] = "vulkan"
         refuses(check, "vulkan backend was named", "already running on cpu")
         os.environ["TAICHI_CANNY_BACKEND"] = "opengl"
-        refuses(check, "TAICHI_CANNY_BACKEND is 'opengl'", "auto, cuda, metal, vulkan, cpu")
+        refuses(check, "TAICHI_CANNY_BACKEND is 'opengl'", "auto, cuda, metal, vulkan, cpu", error=ValueError)
         tc.init("cpu")
         check()
     """

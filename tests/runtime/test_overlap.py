@@ -3,12 +3,11 @@
 These run on the GPU if the tests do, and else on the stand-in driver, which puts work off for as long as it may.
 """
 
-import sys
-
 import pytest
 from programs import run_program
+from systems import needs_gcc
 
-pytestmark = [pytest.mark.backend("cpu", "cuda"), pytest.mark.skipif(sys.platform != "linux", reason="needs gcc")]
+pytestmark = [pytest.mark.backend("cpu", "cuda"), needs_gcc]
 
 TOOLS = """
     import ctypes, cv2, mmap, pytest, threading

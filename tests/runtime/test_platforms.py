@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 import stand_in
 from programs import run_program
+from systems import needs_gcc
 
 import taichi_canny as tc
 from taichi_canny.runtime import metal
 from taichi_canny.runtime.vulkan import adapters
-
-needs_gcc = pytest.mark.skipif(sys.platform != "linux", reason="needs gcc")
 
 # The compiler's process serves the first call, and Taichi then starts in this one.
 BOTH_ROUTES = """

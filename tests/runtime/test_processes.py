@@ -1,11 +1,10 @@
 """Workers: spawned ones and those forked before first use work, and those forked later say to use spawn."""
 
 import os
-import subprocess
 import sys
 
 import pytest
-from programs import run_program
+from programs import run_program, run_python
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -14,22 +13,12 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_works_before_first_use_and_raises_after(tmp_path):
     program = """
         import threading
+        from inside_programs import in_child, refuses
         from taichi_canny.runtime import locking
-
-        def in_child(work):
-            if (child := os.fork()) == 0:
-                work()
-                sys.exit(0)  # an ordinary exit, with finalisers
-            assert os.waitpid(child, 0)[1] == 0
 
         def refused():
             for call in (check, tc.init, tc.device, tc.synchronize, tc.empty_cache, image.numpy, image.to_taichi):
-                try:
-                    call()
-                except RuntimeError as error:
-                    assert "spawn" in str(error)
-                else:
-                    raise AssertionError(call)
+                refuses(call, "spawn")
 
         in_child(check)
         image = tc.upload(STEP)
@@ -109,7 +98,7 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 """
-    assert "spawn" in subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120)
+    assert "spawn" in run_python("-c", program, timeout=120).stdout
 
 
 @pytest.mark.backend("cpu")
@@ -150,4 +139,4 @@ def test_a_fork_while_another_thread_loads_the_library_leaves_the_child_usable()
             os._exit(0 if callable(tc.dilate) else 1)
         sys.exit(os.wait()[1] != 0)
     """
-    subprocess.run([sys.executable, "-c", source], check=True, timeout=120)
+    run_python("-c", source, timeout=120)

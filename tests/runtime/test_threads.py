@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from array_kinds import HIGH, LOW, as_floats, has_nvidia_gpu, make, opencv_edges, scene, to_numpy
 from programs import run_program
+from systems import is_software
 
 import taichi_canny as tc
 from taichi_canny.interop.kinds import find_kind
@@ -18,7 +19,7 @@ THREADS = 8
 
 def turns(count):
     """Software Vulkan takes tens of milliseconds a call."""
-    return range(count // 20 if "llvmpipe" in tc.device().name else count)
+    return range(count // 20 if is_software(tc.device()) else count)
 
 
 def on_threads(work):

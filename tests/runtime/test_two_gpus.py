@@ -1,12 +1,11 @@
 """Two GPUs and several streams, on the stand-in driver, which logs the context of all that it is asked to do."""
 
-import sys
-
 import pytest
 import stand_in
 from programs import run_program
+from systems import needs_gcc
 
-pytestmark = [pytest.mark.backend("cpu"), pytest.mark.skipif(sys.platform != "linux", reason="needs gcc")]
+pytestmark = [pytest.mark.backend("cpu"), needs_gcc]
 
 TOOLS = """
     import ctypes, threading, types

@@ -1,31 +1,23 @@
 """Memory that is not coherent and a device that is lost, on a stand-in loader: each call is exact or raises."""
 
-import sys
-
 import faulty_vulkan
 import pytest
 from programs import run_program
+from systems import needs_gcc
 
 import taichi_canny as tc
 
-pytestmark = [pytest.mark.backend("vulkan"), pytest.mark.skipif(sys.platform != "linux", reason="needs gcc")]
+pytestmark = [pytest.mark.backend("vulkan"), needs_gcc]
 
 PRELUDE = """
         import faulty_vulkan
         from array_kinds import HIGH, LOW, opencv_edges, scene
+        from inside_programs import refuses
         from taichi_canny.runtime import copy_threads, session
         from taichi_canny.runtime.compiler import rhi, symbols
 
         if os.environ["ROUTE"] == "taichi":
             symbols.VERSION = "another"
-
-        def refuses(call, words):
-            try:
-                call()
-            except RuntimeError as error:
-                assert words in str(error), error
-            else:
-                raise AssertionError(call)
 """
 
 
