@@ -1,22 +1,26 @@
 """The forms of JPEG 2000 that one decoder or the other misreads."""
 
+import io
 import struct
 from fractions import Fraction
 
 import imagecodecs
 import numpy as np
 import pytest
-from command_line import blobs
 from numpy.testing import assert_allclose, assert_array_equal
 from picture_files import jpeg_2000, read
+from sample_pictures import blobs
 
 from taichi_canny.cli.errors import FileError
+from taichi_canny.cli.files.pictures import PictureFile
 
 RGB = blobs(0, 45, 61)
-SRGB, SYCC, EXTENDED_SYCC = 16, 18, 24
+CMYK, LAB, SRGB, GRAY, SYCC, EXTENDED_SYCC = 12, 14, 16, 17, 18, 24
+COLOUR, ALPHA, PREMULTIPLIED_ALPHA, UNSPECIFIED = 0, 1, 2, 65535
+both_depths = pytest.mark.parametrize("values", [RGB, RGB * np.uint16([200])], ids=["8", "16"])
 
 
-def subsampled(luma, pixel_format, red=0):
+def subsampled(luma, pixel_format, red=0, alpha=None):
     """Lossless, by FFmpeg. `red` is added to the red difference of the right half, from an even column on."""
     av = pytest.importorskip("av")
     height, width = luma.shape
@@ -24,7 +28,7 @@ def subsampled(luma, pixel_format, red=0):
     for number, plane in enumerate(frame.planes):
         rows = np.frombuffer(plane, luma.dtype).reshape(plane.height, -1)[:, : plane.width]
         middle = 1 << frame.format.components[0].bits - 1
-        rows[:] = (luma, middle, middle, 2 * middle - 1)[number]
+        rows[:] = (luma, middle, middle, alpha or 2 * middle - 1)[number]
         if number == 2:
             rows[:, width // 4 :] += red
     encoder = av.CodecContext.create("jpeg2000", "w")
@@ -56,10 +60,35 @@ def linear_profile():
     return box(b"colr", b"\2\0\0" + profile)
 
 
-def channel_order(*colours):
-    """The colour in each place, counted from 1, or 0 for alpha."""
-    roles = [struct.pack(">3H", place, colour == 0, colour) for place, colour in enumerate(colours)]
+def channel_order(*colours, other=ALPHA):
+    """The colour in each place, counted from 1, or 0 for a channel with the `other` role."""
+    roles = [struct.pack(">3H", place, COLOUR if colour else other, colour) for place, colour in enumerate(colours)]
     return box(b"cdef", struct.pack(">H", len(colours)) + b"".join(roles))
+
+
+def palette(colours):
+    count, columns = colours.shape
+    depths = bytes([8 * colours.itemsize - 1] * columns)
+    entries = colours.astype(colours.dtype.newbyteorder(">")).tobytes()
+    uses = b"".join(struct.pack(">HBB", 0, 1, column) for column in range(columns))
+    return box(b"pclr", struct.pack(">HB", count, columns) + depths + entries) + box(b"cmap", uses)
+
+
+def with_geotiff(contents):
+    return contents + box(b"uuid", bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03") + b"II*\0")
+
+
+def with_gml(contents):
+    return contents + box(b"asoc", box(b"lbl ", b"gml.data"))
+
+
+def with_gdals_comment(contents):
+    ours, gdals = b"Created by OpenJPEG version", b"...  LOSSLESS settings used"
+    return contents.replace(ours, gdals)
+
+
+def read_bands(contents, *bands):
+    return PictureFile(io.BytesIO(contents), bands=bands).read(0, None).pixels[0]
 
 
 def with_boxes(contents, *boxes):
@@ -120,7 +149,7 @@ def test_deep_channels_of_unlike_depths_are_refused():
         read(with_depths(np.dstack([RGB, RGB[..., 0]]).astype(np.uint16), [12, 12, 12, 8]))
 
 
-@pytest.mark.parametrize("values", [RGB, RGB * np.uint16([200])], ids=["8", "16"])
+@both_depths
 @pytest.mark.parametrize("space", [numbered_space(SRGB), linear_profile()], ids=["srgb", "profile"])
 def test_channels_are_put_in_order_and_no_profile_is_applied(values, space):
     opaque = np.full_like(values[..., 0], np.iinfo(values.dtype).max)
@@ -129,6 +158,77 @@ def test_channels_are_put_in_order_and_no_profile_is_applied(values, space):
     assert_array_equal(
         read(with_boxes(jpeg_2000(np.dstack([opaque, values])), space, channel_order(0, 1, 2, 3))), values
     )
+
+
+@both_depths
+@pytest.mark.parametrize("colours", [1, 3])
+@pytest.mark.parametrize("as_a_map", [with_geotiff, with_gml, with_gdals_comment])
+def test_an_undeclared_channel_is_alpha_except_in_a_map(values, colours, as_a_map):
+    colour, white = values[..., :colours], np.iinfo(values.dtype).max
+    is_high = RGB[..., :1] > 128
+    stored = np.dstack([colour, is_high * values.dtype.type(white)])
+    assert_array_equal(read(jpeg_2000(stored)), np.where(is_high, colour, white).squeeze())
+    assert_array_equal(read(as_a_map(jpeg_2000(stored))), colour.squeeze())
+    assert_array_equal(read_bands(jpeg_2000(stored), colours + 1, 1), stored[..., [colours, 0]])
+
+
+@both_depths
+def test_a_declared_channel_has_its_role(values):
+    white = np.iinfo(values.dtype).max
+    dark, clear = values // 4, np.zeros_like(values[..., 0])
+
+    def shown(*extras, order):
+        return read(with_geotiff(with_boxes(jpeg_2000(np.dstack([dark, *extras])), numbered_space(SRGB), order)))
+
+    assert_array_equal(shown(clear, order=channel_order(1, 2, 3, 0, other=UNSPECIFIED)), dark)
+    assert_array_equal(shown(clear, order=channel_order(1, 2, 3, 0)), np.full_like(dark, white))
+    assert_array_equal(shown(clear, clear, order=b""), dark)
+    third = clear + white // 3
+    premultiplied = shown(third, order=channel_order(1, 2, 3, 0, other=PREMULTIPLIED_ALPHA))
+    assert_array_equal(premultiplied, dark + (white - white // 3))
+
+
+@both_depths
+@pytest.mark.parametrize("count", [3, 4, 8])
+def test_three_or_more_gray_bands_need_a_choice(values, count):
+    stored = np.dstack([values, values // 2, values // 3])[..., :count]
+    contents = with_boxes(jpeg_2000(stored, planar=False), numbered_space(GRAY))
+    with pytest.raises(FileError, match=f"has {count} bands; choose among them with --bands"):
+        read(contents)
+    assert_array_equal(read_bands(contents, count, 1, 2), stored[..., [count - 1, 0, 1]], strict=True)
+    with pytest.raises(FileError, match=f"has {count} bands, but --bands asks for band 9"):
+        read_bands(contents, 9)
+
+
+@pytest.mark.parametrize("index_bits", [4, 8])
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize("columns, space", [(1, GRAY), (3, SRGB)])
+def test_a_palette_may_repeat_its_colours(index_bits, dtype, columns, space, rng):
+    colours = rng.integers(0, np.iinfo(dtype).max, (16, columns), dtype)
+    colours[:5] = 0
+    indices = RGB[..., 0] % 16
+    contents = with_boxes(jpeg_2000(indices, bitspersample=index_bits), numbered_space(space), palette(colours))
+    assert_array_equal(read(contents), colours[indices].squeeze(), strict=True)
+
+
+@both_depths
+def test_a_profile_can_say_that_the_channels_are_inks(values):
+    inks = jpeg_2000(np.dstack([values, np.zeros_like(values[..., 0])]))
+    profile = box(b"colr", b"\3\0\0" + bytes(16) + b"CMYK" + bytes(108))
+    for space in (numbered_space(CMYK), profile):
+        assert_array_equal(read(with_boxes(inks, space)), np.iinfo(values.dtype).max - values)
+
+
+@both_depths
+def test_xmp_turns_the_picture(values):
+    xmp = box(b"uuid", bytes.fromhex("be7acfcb97a942e89c71999491e3afac") + b'<x tiff:Orientation="6"/>')
+    assert_array_equal(read(jpeg_2000(values) + xmp), np.rot90(values, -1))
+
+
+def test_subsampled_colour_may_have_an_alpha_of_one_bit():
+    luma = ramp(8, 16, 32)
+    contents = with_bytes(subsampled(luma, "yuva420p", alpha=128), {51: 0})  # the middle of 8 bits is 1 in one bit
+    assert_array_equal(read(contents), np.dstack([luma] * 3))
 
 
 def test_a_profile_does_not_hide_that_the_samples_are_ycc():
@@ -149,10 +249,15 @@ def test_a_tile_that_is_larger_than_the_picture_need_not_divide_evenly():
     [
         (lambda contents: with_boxes(contents, numbered_space(SRGB)), "with this subsampling"),
         (lambda contents: with_boxes(contents, numbered_space(EXTENDED_SYCC)), "in e-sYCC"),
+        (lambda contents: with_boxes(contents, numbered_space(LAB)), "in Lab"),
+        (
+            lambda contents: with_boxes(contents, numbered_space(SYCC), channel_order(3, 2, 1)),
+            "with YCC in another order",
+        ),
         (lambda contents: with_bytes(contents, dict.fromkeys((42, 45, 48), 0x80 + 9)), "with signed YCC"),
         (lambda contents: with_bytes(contents, {11: 33, 19: 1}), "with subsampling and an odd origin"),
     ],
-    ids=["subsampled-rgb", "e-sycc", "signed", "odd-origin"],
+    ids=["subsampled-rgb", "e-sycc", "lab", "reordered", "signed", "odd-origin"],
 )
 def test_colour_that_both_decoders_misread_is_refused(change, cause):
     with pytest.raises(FileError, match=f"JPEG 2000 pictures {cause} are not supported"):

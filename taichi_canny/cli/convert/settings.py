@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 # Raise the version whenever the same input and settings come to give other pixels: older outputs are then redone.
-RECORD_VERSION = 4
+RECORD_VERSION = 5
 
 
 @dataclass(frozen=True)

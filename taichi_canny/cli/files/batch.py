@@ -27,6 +27,10 @@ def band_indices(bands: Sequence[int], count: int) -> list[int]:
     return [band - 1 for band in bands]
 
 
+def needs_bands(count: int) -> FileError:
+    return FileError(f"has {count} bands; choose among them with --bands, such as --bands 3,2,1")
+
+
 def as_unsigned(pixels: np.ndarray) -> np.ndarray:
     """int16 samples as levels from 0. Others are that already."""
     return pixels.view(np.uint16) ^ np.uint16(0x8000) if pixels.dtype == np.int16 else pixels

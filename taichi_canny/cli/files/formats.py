@@ -11,7 +11,7 @@ PICTURE_FORMATS = {
     "GIF": ".gif",
     "BMP": ".bmp",
     "AVIF": ".avif",
-    "JPEG2000": ".jp2 .j2k .jpx",
+    "JPEG2000": ".jp2 .j2k .j2c .jpx .jpf",
     "PPM": ".pbm .pgm .ppm .pnm .pfm",
     "PSD": ".psd",
     "QOI": ".qoi",

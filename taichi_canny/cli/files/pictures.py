@@ -67,13 +67,14 @@ class PictureFile:
             raise unsupported(f"{kind} pictures")
         kind = formats.identify(head, formats.SIGNATURES)
         reader = import_module(f"{readers.__name__}.{_READERS.get(kind, 'pillow')}")
-        extras = {"JPEG": (find_room,), "TIFF": (bands,)}.get(kind, ())
+        chooses_bands = kind in ("TIFF", "JPEG2000")  # among more than it shows
+        extras = (bands,) if chooses_bands else (find_room,) if kind == "JPEG" else ()
         with _decoding():
             self._decoders: list[Decoder] = reader.pages(file, *extras)
             self.tiff_pages: list[Any] = self._decoders if kind == "TIFF" else []
             self.large_pages = {number for number, page in enumerate(self.tiff_pages) if page.is_large}
         self.pages = list(range(len(self._decoders)))
-        self._bands = None if kind == "TIFF" else bands  # a TIFF chooses its own, among more than it shows
+        self._bands = None if chooses_bands else bands
 
     def read(self, page: int, value_range: tuple[float, float] | None) -> Batch:
         with _decoding():

@@ -7,7 +7,7 @@ from threading import Lock
 
 import imagecodecs
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, SAMPLEFORMAT, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT, TiffPage
 
 from taichi_canny.cli import interrupts
 
@@ -32,7 +32,9 @@ class Cells:
         ends_in_alpha = page.extrasamples[-1:] == (EXTRASAMPLE.UNASSALPHA,)
         self._has_lerc_holes = is_lerc and page.sampleformat == SAMPLEFORMAT.IEEEFP
         self._has_lerc_alpha = is_lerc and ends_in_alpha and page.dtype == np.uint8 and self._planes == 1
-        self.has_lerc_masks = self._has_lerc_holes or self._has_lerc_alpha  # which tifffile does not apply
+        self._jpeg_space = _stored_jpeg_space(page)
+        # tifffile applies none of LERC's masks.
+        self.corrects_tifffile = self._has_lerc_holes or self._has_lerc_alpha or self._jpeg_space is not None
         if page.is_final:
             self.height, self.width = max(_RAW_CELL_PIXELS // page.imagewidth, 1), page.imagewidth
         elif page.is_tiled:
@@ -80,6 +82,9 @@ class Cells:
         samples: np.ndarray | None
         if data and self._has_lerc_alpha:
             samples = _with_lerc_alpha(data, self._interleaved)
+        elif data and (space := self._jpeg_space):
+            stored = imagecodecs.jpeg8_decode(data, tables=page.jpegtables, colorspace=space, outcolorspace=space)
+            samples = np.atleast_3d(stored)[None]
         else:
             samples, _, shape = self._decode(data, index, jpegtables=page.jpegtables)
         if samples is None:
@@ -93,6 +98,19 @@ class Cells:
         with self._lock:
             file.seek(start)
             return file.read(length)
+
+
+def _stored_jpeg_space(page: TiffPage) -> str | None:
+    """The colour space that leaves libtiff's JPEG samples as they are, where tifffile would name a wrong one.
+
+    It lets libjpeg take any three gray bands for YCbCr, and calls a single plane of RGB colour.
+    """
+    if page.compression != COMPRESSION.JPEG or page.is_jfif:  # JFIF's own marker says what the samples are
+        return None
+    planes, *_, interleaved = page.shaped
+    if planes > 1:
+        return "GRAYSCALE"
+    return "RGB" if interleaved == 3 and page.photometric <= PHOTOMETRIC.MINISBLACK else None
 
 
 def _with_lerc_holes(samples: np.ndarray, data: bytes) -> np.ndarray:

@@ -12,7 +12,7 @@ from PIL.ImageFile import ImageFile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from taichi_canny.cli.errors import FileError
-from taichi_canny.cli.files.batch import MAX_PIXELS, LargePicture, band_indices, check_size, with_holes
+from taichi_canny.cli.files.batch import MAX_PIXELS, LargePicture, band_indices, check_size, needs_bands, with_holes
 from taichi_canny.cli.files.pictures import shown
 from taichi_canny.cli.files.readers import pillow, unsupported
 from taichi_canny.cli.files.readers.no_data import is_no_data, no_data_value
@@ -147,7 +147,7 @@ class Page:
             raise unsupported(f"TIFF pictures with {feature}")
         # One channel beside gray is a saved selection. More are bands, of which no one is the picture.
         if not self.bands and _SPACES[PHOTOMETRIC(page.photometric)][1] == 1 and _bands_besides_alpha(page) > 2:
-            raise FileError(f"has {page.samplesperpixel} bands; choose among them with --bands, such as --bands 3,2,1")
+            raise needs_bands(page.samplesperpixel)
         ends = [offset + length for offset, length in zip(page.dataoffsets, page.databytecounts, strict=False)]
         if page.is_contiguous:  # then only the first offset counts, as some writers state wrong lengths
             ends = [page.dataoffsets[0] + page.nbytes]
@@ -161,7 +161,7 @@ class Page:
         """The whole page, as HWC."""
         page, cells = self.tiff, self._cells(no_data)
         # There may be hundreds of other bands, which need never be in memory.
-        if self.bands or cells.has_lerc_masks:
+        if self.bands or cells.corrects_tifffile:
             values = np.empty((page.imagelength, page.imagewidth, self._band_count), page.dtype)
             cells.visit(range(page.imagelength), values.__setitem__)
             return values
