@@ -1,4 +1,7 @@
-"""uint16 in the filters and `resize`, against OpenCV. The blur's sizes and `pack_chw`'s numbers are in their files."""
+"""uint16 in the filters and `resize`, against OpenCV.
+
+Batches, views and `out` are in test_windows.py. The blur's sizes and `pack_chw`'s numbers are in their files.
+"""
 
 import hashlib
 import itertools
@@ -6,10 +9,10 @@ import itertools
 import cv2
 import numpy as np
 import pytest
-from array_kinds import KINDS, assert_same, make, to_numpy
-from filter_checks import INTERPOLATIONS, SHAPES, opencv_blur, opencv_resize, rectangle
+from array_kinds import assert_same, to_numpy
+from filter_checks import FILTERS, INTERPOLATIONS, RING, SHAPES, opencv_resize, rectangle
 from PIL import Image
-from stage_checks import deep_noise, frame_by_frame, rearranged, views_of
+from stage_checks import deep_noise
 
 import taichi_canny as tc
 from taichi_canny.kernels.common.runs import SPAN
@@ -17,23 +20,7 @@ from taichi_canny.kernels.common.runs import SPAN
 pytestmark = pytest.mark.usefixtures("small_grid")
 
 WHITE = 65535
-DISK, RING = (
-    cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5)),
-    np.pad(np.zeros((9, 19), np.uint8), 1, constant_values=1),
-)
-# Those that equal OpenCV.
-FILTERS = {
-    "gray": (lambda a, **more: tc.to_gray(a, "bgr", **more), lambda a: cv2.cvtColor(a, cv2.COLOR_BGR2GRAY)),
-    "blur": (lambda a, **more: tc.gaussian_blur(a, 0, 1.4, **more), lambda a: opencv_blur(a, 0, 1.4)),
-    "dilate": (lambda a, **more: tc.dilate(a, 3, **more), lambda a: cv2.dilate(a, rectangle(3))),
-    "wide erode": (lambda a, **more: tc.erode(a, (18, 2), **more), lambda a: cv2.erode(a, rectangle((18, 2)))),
-    "closing": (lambda a, **more: tc.closing(a, RING, **more), lambda a: cv2.morphologyEx(a, cv2.MORPH_CLOSE, RING)),
-    "nearest": (
-        lambda a, **more: tc.resize(a, (9, 7), "nearest", **more),
-        lambda a: opencv_resize(a, (9, 7), "nearest"),
-    ),
-}
-every_filter = pytest.mark.parametrize("ours, reference", FILTERS.values(), ids=FILTERS)
+DISK = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
 # (height, width) and the new (width, height): the same size, halves, whole ratios, fractions, and two CPU strips.
 RESIZES = [((1, 1), (3, 2)), ((9, 11), (11, 9)), ((20, 74), (37, 10)), ((30, 45), (15, 10)), ((31, 47), (20, 13)),
            ((31, 47), (61, 70)), ((40, 9), (20, 5)), ((3, 1700), (1650, 5))]  # fmt: skip
@@ -53,7 +40,7 @@ def hard_images(rng, *shape):
     return noise, (noise & 1) * np.uint16(WHITE), np.full_like(noise, 54321)
 
 
-@every_filter
+@pytest.mark.parametrize("ours, reference", FILTERS["uint16"].values(), ids=FILTERS["uint16"])
 @pytest.mark.parametrize("channels", [3, 4])
 def test_any_size_equals_opencv(rng, dirty_scratch, ours, reference, channels):
     for shape in [*SHAPES, (2, SPAN + 1)]:
@@ -61,60 +48,9 @@ def test_any_size_equals_opencv(rng, dirty_scratch, ours, reference, channels):
             assert_same(ours(image), reference(image), case=shape)
 
 
-@every_filter
-@pytest.mark.parametrize("kind", KINDS)
-def test_batches_of_any_kind_and_layout_equal_their_frames(rng, ours, reference, kind):
-    batch = deep_noise(rng, 2, 2, 9, 13, 3)
-    for layout in ("BTHWC", "BCTHW", "HWBTC"):
-        given, expected = (
-            make(kind, rearranged(batch, layout), layout),
-            rearranged(frame_by_frame(reference, batch), layout),
-        )
-        expected = expected[..., 0] if expected.shape[-1] == 1 and layout.endswith("C") else expected
-        assert_same(ours(given, layout=layout), expected, like=given, case=layout)
-
-
-@every_filter
-def test_parts_and_lists_equal_their_frames(rng, parts_of, ours, reference):
-    parts_of(4000)
-    batch = deep_noise(rng, 7, 11, 14, 3)
-    expected = np.array([reference(frame) for frame in batch])
-    assert_same(ours(batch, layout="BHWC"), expected)
-    assert_same(np.array(ours(list(batch))), expected)
-
-
-@every_filter
-def test_a_view_is_a_whole_image(rng, ours, reference):
-    image = deep_noise(rng, 21, 27, 3)
-    at_an_odd_address = np.frombuffer(b"\0" + image.tobytes(), np.uint16, offset=1).reshape(image.shape)
-    for name, view in (views_of(image) | {"big-endian": image.astype(">u2"), "odd": at_an_odd_address}).items():
-        assert_same(ours(view), reference(view.astype(np.uint16, order="C")), case=name)
-    assert_same(ours(tc.upload(image)[2:, 1:-2]), reference(image[2:, 1:-2].copy()))
-
-
-@every_filter
-@pytest.mark.parametrize("margin", [1, 2])
-def test_out_is_filled_and_its_surroundings_are_left_alone(rng, ours, reference, margin):
-    image = deep_noise(rng, 10, 16, 3)
-    expected = reference(image)
-    padding = [(margin, margin)] * 2 + [(0, 0)] * (expected.ndim - 2)
-    canvas = tc.upload(np.pad(expected * 0, padding, constant_values=7777))
-    ours(image, out=canvas[margin:-margin, margin:-margin])
-    assert_same(canvas, np.pad(expected, padding, constant_values=7777))
-    with pytest.raises(TypeError, match="out has dtype uint8, but the result has dtype uint16"):
-        ours(image, out=expected.astype(np.uint8))
-
-
-@pytest.mark.parametrize("name", [name for name in FILTERS if name not in ("gray", "nearest")])
-def test_out_may_be_the_image(rng, name):
-    (ours, reference), image = FILTERS[name], deep_noise(rng, 90, 40)
-    resident = tc.upload(image)
-    assert_same(ours(resident, out=resident), reference(image))
-
-
-@pytest.mark.parametrize("name", [name for name in FILTERS if name != "gray"])
+@pytest.mark.parametrize("name", [name for name in FILTERS["uint16"] if name != "gray"])
 def test_a_picture_stays_a_picture_and_so_keeps_the_scale_of_its_thresholds(rng, name):
-    (ours, reference), levels = FILTERS[name], deep_noise(rng, 22, 37)
+    (ours, reference), levels = FILTERS["uint16"][name], deep_noise(rng, 22, 37)
     picture, expected = ours(Image.fromarray(levels)), reference(levels)
     assert picture.mode == "I;16"
     assert_same(picture, expected)

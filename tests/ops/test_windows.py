@@ -1,36 +1,49 @@
-"""What gray, blur and morphology share: batches, views, floats, `out` and their passes."""
+"""What gray, blur and morphology share: batches, views and `out` at both depths, floats, and their passes."""
+
+import functools
 
 import cv2
 import numpy as np
 import pytest
-from array_kinds import assert_same
-from filter_checks import opencv_blur, rectangle
-from stage_checks import frame_by_frame, noise, rearranged, views_of
+from array_kinds import KINDS, assert_all_same, assert_same, make
+from filter_checks import FILTERS, opencv_blur, rectangle
+from stage_checks import deep_noise, frame_by_frame, noise, rearranged, views_of
 
 import taichi_canny as tc
 from taichi_canny.kernels.common.runs import SPAN
 
-WEDGE = np.tri(15, dtype=np.uint8)  # large enough to take two rounds
-FILTERS = {
-    "gray": (lambda image, **more: tc.to_gray(image, "bgr", **more), lambda a: cv2.cvtColor(a, cv2.COLOR_BGR2GRAY)),
-    "blur": (lambda image, **more: tc.gaussian_blur(image, 5, 1.4, **more), lambda a: opencv_blur(a, 5, 1.4)),
-    "wide blur": (lambda image, **more: tc.gaussian_blur(image, 17, **more), lambda a: opencv_blur(a, 17)),
-    "dilate": (lambda image, **more: tc.dilate(image, 3, **more), lambda a: cv2.dilate(a, rectangle(3))),
-    "wide erode": (lambda a, **more: tc.erode(a, (18, 2), **more), lambda a: cv2.erode(a, rectangle((18, 2)))),
-    "closing": (lambda a, **more: tc.closing(a, WEDGE, **more), lambda a: cv2.morphologyEx(a, cv2.MORPH_CLOSE, WEDGE)),
-}
-every_filter = pytest.mark.parametrize("ours, reference", FILTERS.values(), ids=FILTERS)
+every_filter = pytest.mark.parametrize("ours, reference", FILTERS["uint8"].values(), ids=FILTERS["uint8"])
 
 
-@every_filter
-@pytest.mark.parametrize("layout", ["BTHWC", "BCTHW", "HWBTC"])
-@pytest.mark.parametrize("shape", [(2, 3, 9, 12, 3), (2, 5, 1, 1, 3)])
-def test_batches_equal_their_frames(rng, ours, reference, layout, shape):
-    batch = rng.integers(0, 256, shape, dtype=np.uint8)
-    expected = rearranged(frame_by_frame(reference, batch), layout)
-    if expected.shape[-1] == 1 and layout.endswith("C"):
-        expected = expected[..., 0]
-    assert_same(ours(rearranged(batch, layout), layout=layout), expected)
+def at_both_depths(*left_out):
+    cases = [
+        pytest.param(dtype, *pair, id=f"{dtype}-{name}")
+        for dtype, filters in FILTERS.items()
+        for name, pair in filters.items()
+        if name not in left_out
+    ]
+    return pytest.mark.parametrize("dtype, ours, reference", cases)
+
+
+@pytest.fixture
+def draw(dtype, rng, request):
+    """Makes noise of a shape, in the test's dtype. uint16 runs on a small grid, as in its other tests."""
+    if dtype == "uint16":
+        request.getfixturevalue("small_grid")
+    return functools.partial(deep_noise if dtype == "uint16" else noise, rng)
+
+
+@at_both_depths()
+@pytest.mark.parametrize("kind", KINDS)
+def test_batches_of_any_kind_and_layout_equal_their_frames(draw, ours, reference, kind):
+    for shape in [(2, 3, 9, 12, 3), (2, 2, 9, 13, 3), (2, 5, 1, 1, 3)]:
+        batch = draw(*shape)
+        frames = frame_by_frame(reference, batch)
+        for layout in ("BTHWC", "BCTHW", "HWBTC"):
+            given, expected = make(kind, rearranged(batch, layout), layout), rearranged(frames, layout)
+            if expected.shape[-1] == 1 and layout.endswith("C"):
+                expected = expected[..., 0]
+            assert_same(ours(given, layout=layout), expected, like=given, case=(shape, layout))
 
 
 @every_filter
@@ -54,14 +67,16 @@ def test_a_window_may_reach_across_several_strips(rng, width):
         assert_same(tc.dilate(image, size), cv2.dilate(image, rectangle(size)), case=size)
 
 
-@every_filter
-def test_a_batch_in_parts_equals_its_frames(rng, parts_of, ours, reference):
-    parts_of(2000)
-    batch = rng.integers(0, 256, (7, 11, 16, 3), dtype=np.uint8)
+@at_both_depths()
+@pytest.mark.parametrize("width", [14, 16])
+def test_parts_and_lists_equal_their_frames(draw, parts_of, ours, reference, width):
+    batch = draw(7, 11, width, 3)
+    expected = np.array([reference(frame) for frame in batch])
+    parts_of(2000 * batch.itemsize)
     with tc.profile() as receipt:
         result = ours(batch, layout="BHWC")
-    assert_same(result, np.array([reference(frame) for frame in batch]))
     assert len(receipt.stages) >= 3
+    assert_all_same([result, ours(batch, layout="BHWC"), np.array(ours(list(batch)))], [expected] * 3)
 
 
 @every_filter
@@ -70,14 +85,19 @@ def test_an_empty_batch_gives_an_empty_result(ours, reference):
     assert ours(frame[None][:0], layout="BHWC").shape == (0, *reference(frame).shape)
 
 
-@every_filter
-def test_a_view_is_a_whole_image(rng, ours, reference):
-    image = noise(rng, 21, 27, 3)
-    for name, view in views_of(image).items():
-        assert_same(ours(view), reference(view.copy()), case=name)
-    region = ours(tc.upload(image, metadata={"camera": 2})[1:-2, 1:-2])
-    assert_same(region.numpy(), reference(image[1:-2, 1:-2].copy()))
-    assert region.metadata == {"camera": 2}
+@at_both_depths()
+def test_a_view_is_a_whole_image(draw, ours, reference):
+    image = draw(21, 27, 3)
+    views = views_of(image) | {
+        "big-endian": image.astype(image.dtype.newbyteorder(">")),
+        "at an odd address": np.frombuffer(b"\0" + image.tobytes(), image.dtype, offset=1).reshape(image.shape),
+    }
+    for name, view in views.items():
+        assert_same(ours(view), reference(view.astype(image.dtype, order="C")), case=name)
+    for inside in (np.s_[1:-2, 1:-2], np.s_[2:, 1:-2]):
+        region = ours(tc.upload(image, metadata={"camera": 2})[inside])
+        assert_same(region.numpy(), reference(image[inside].copy()), case=inside)
+        assert region.metadata == {"camera": 2}
 
 
 @every_filter
@@ -89,21 +109,24 @@ def test_floats_are_filtered_as_levels(rng, ours, reference, dtype, low, high):
     assert_same(np.rint((result.astype(float) - low) * 255 / (high - low)).astype(np.uint8), reference(image))
 
 
-@every_filter
-@pytest.mark.parametrize("margin", [1, 4])
-def test_out_is_filled_and_its_surroundings_are_left_alone(rng, ours, reference, margin):
-    image = noise(rng, 10, 16, 3)
-    expected = reference(image)
+@at_both_depths()
+@pytest.mark.parametrize("margin", [1, 2, 4])
+def test_out_is_filled_and_its_surroundings_are_left_alone(draw, dtype, ours, reference, margin):
+    image = draw(10, 16, 3)
+    expected, filler = reference(image), np.iinfo(dtype).max // 3
     padding = [(margin, margin)] * 2 + [(0, 0)] * (expected.ndim - 2)
-    canvas = tc.upload(np.pad(expected * 0, padding, constant_values=77))
+    canvas = tc.upload(np.pad(expected * 0, padding, constant_values=filler))
     inside = canvas[margin:-margin, margin:-margin]
     assert ours(image, out=inside) is inside
-    assert_same(canvas.numpy(), np.pad(expected, padding, constant_values=77))
+    assert_same(canvas.numpy(), np.pad(expected, padding, constant_values=filler))
+    (other,) = FILTERS.keys() - {dtype}
+    with pytest.raises(TypeError, match=f"out has dtype {other}, but the result has dtype {dtype}"):
+        ours(image, out=expected.astype(other))
 
 
-@pytest.mark.parametrize("name", [name for name in FILTERS if name != "gray"])
-def test_out_may_be_the_image_or_overlap_it(rng, name):
-    (ours, reference), image = FILTERS[name], noise(rng, 90, 40)
+@at_both_depths("gray", "nearest")  # which change the shape
+def test_out_may_be_the_image_or_overlap_it(draw, ours, reference):
+    image = draw(90, 40)
     resident, on_host, shifted = tc.upload(image), image.copy(), tc.upload(image)
     assert_same(ours(resident, out=resident).numpy(), reference(image))
     assert_same(ours(on_host, out=on_host), reference(image))
