@@ -19,7 +19,8 @@ USER = "José"  # so that the profile folder, and with it every temporary file, 
 MICROSOFTS_LIBRARIES = "ucrtbase,msvcp140,msvcp140_atomic_wait,vcruntime140,vcruntime140_1"
 DEFAULT_TESTS = {
     "cpu": "tests",
-    "vulkan": "tests/ops/test_canny.py tests/ops/test_canny_stages.py tests/ops/test_hysteresis.py",
+    "vulkan": "tests/ops/test_canny.py tests/ops/test_canny_stages.py tests/ops/test_hysteresis.py "
+    "tests/ops/test_opencv.py",
 }
 
 

@@ -205,11 +205,3 @@ def test_the_start_up_check_knows_opencvs_answer():
     edges = cv2.Canny(image, low, high)
     assert self_check.digest([edges]) == self_check.DIGEST
     assert 10 * cv2.Canny(image, high, high).sum() < edges.sum() < 0.7 * cv2.Canny(image, low, low).sum()
-
-
-@pytest.mark.parametrize(
-    "name, value", [("threshold1", "low"), ("threshold2", None), ("edges", 3), ("apertureSize", 4), ("L2gradient", 2)]
-)
-def test_opencvs_function_blames_its_own_parameters(name, value):
-    with pytest.raises((TypeError, ValueError), match=f"^{name} "):
-        tc.opencv.Canny(np.zeros((4, 4), np.uint8), **{"threshold1": 1, "threshold2": 2, name: value})

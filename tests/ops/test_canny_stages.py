@@ -12,7 +12,6 @@ from stage_checks import noise
 import taichi_canny as tc
 from taichi_canny.image import IMAGE
 from taichi_canny.kernels.canny import staged
-from taichi_canny.opencv import Canny
 from taichi_canny.ops.canny_input import arithmetic
 from taichi_canny.ops.canny_passes import destination
 from taichi_canny.ops.canny_stages import IDLE_ARGUMENTS
@@ -118,38 +117,6 @@ def test_results_go_to_the_outs_given(rng):
     for result, out, expected in zip(results, outs, tc.canny_stages(image, 300, 700), strict=True):
         assert result is out
         assert_same(out, expected.astype(out.dtype))
-
-
-@pytest.mark.parametrize("l2", [False, True])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_opencv_form_with_gradients_equals_opencv_over_all_of_int16(rng, channels, l2):
-    lowest = -32768 if l2 else -32767  # with L1, cv2's result for -32768 depends on the column
-    special = np.array([lowest, 32767, 27145, 27146, -27146, 13573, -13573, 0], np.int16)
-    for shape in SHAPES:
-        for dx, dy in (
-            rng.integers(lowest, 32768, (2, *shape, channels), np.int16),
-            rng.integers(-5, 5, (2, *shape, channels), np.int16) * np.int16(5000),
-            rng.choice(special, (2, *shape, channels)),
-        ):
-            expected = cv2.Canny(dx, dy, 9000, 30000, L2gradient=l2)
-            assert_same(Canny(dx, dy, 9000, 30000, L2gradient=l2), expected, case=shape)
-
-
-def test_opencv_signatures_take_the_same_arguments_as_cv2s(rng):
-    image, out = noise(rng, 20, 24), np.zeros((20, 24), np.uint8)
-    expected = cv2.Canny(image, 3000, 7500, None, 5, True)
-    assert Canny(image, 3000, 7500, out, 5, True) is out
-    assert_same(out, expected)
-    assert_same(Canny(image=image, threshold1=3000, threshold2=7500, apertureSize=5, L2gradient=True), expected)
-    dx, dy = tc.gradients(image)
-    assert Canny(dx=dx, dy=dy, threshold1=300, threshold2=700, edges=out) is out
-    assert_same(out, cv2.Canny(dx, dy, 300, 700))
-    with pytest.raises(TypeError, match="edges cannot be used: it is a int"):  # cv2 would silently use aperture 3
-        Canny(image, 100, 200, 5)
-    with pytest.raises(ValueError, match=r"Only tc\.canny takes a layout"):
-        Canny(np.zeros((5, 9, 9), np.uint8), 100, 200)
-    with pytest.raises(TypeError, match=r"^Canny\(\) got an unexpected keyword argument 'aperture'"):
-        Canny(image, 100, 200, aperture=5)
 
 
 DX, LABELS = np.zeros((8, 8), np.int16), np.zeros((8, 8), np.uint8)

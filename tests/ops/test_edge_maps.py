@@ -1,4 +1,4 @@
-"""What the operations after Canny share: reading edge maps, and prefix sums."""
+"""How the operations after Canny read edge maps."""
 
 import ml_dtypes
 import numpy as np
@@ -6,7 +6,7 @@ import pytest
 
 import taichi_canny as tc
 from taichi_canny.interop.kinds import NUMPY
-from taichi_canny.ops import edge_maps, prefix_sums
+from taichi_canny.ops import edge_maps
 from taichi_canny.ops.define import operation
 from taichi_canny.planning import transfers
 
@@ -17,16 +17,6 @@ def _bits(builder, layout, value_range):
     bits = builder.scratch((edge_maps.bit_words(edges),), "uint32")
     edge_maps.pack_bits(builder, edges, bits)
     transfers.copy(builder, bits, builder.output("bits", bits.shape, "uint32", kind=NUMPY))
-
-
-@operation("test", "counts", outs=())
-def _sums(builder):
-    counts = builder.array("counts")
-    (length,) = counts.shape
-    tree = builder.scratch((prefix_sums.room_for_sums(length),), "uint32")
-    transfers.copy(builder, counts, tree.narrow(0, 0, length))
-    prefix_sums.sum_in_place(builder, tree, length)
-    transfers.copy(builder, tree.narrow(0, 0, length + 1), builder.output("sums", (length + 1,), "uint32"))
 
 
 def assert_reads_as(edges, expected, layout=None, value_range=None):
@@ -66,10 +56,3 @@ def test_a_batch_in_several_parts_is_one_run_of_rows(shape, rng, parts_of, dirty
 def test_several_channels_are_refused():
     with pytest.raises(ValueError, match="edges has 3 channels"):
         _bits.run((np.zeros((4, 4, 3), np.uint8),), (None, None))
-
-
-@pytest.mark.parametrize("length", [1, 15, 16, 17, 256, 4095, 4096, 70_001, 16**5 + 19])
-def test_prefix_sums_at_each_level_of_the_tree(length, rng, dirty_scratch):
-    counts = rng.integers(0, 2**32, length, np.uint32)
-    (sums,) = _sums.run((counts,), ())
-    np.testing.assert_array_equal(sums, np.r_[0, counts.cumsum(dtype=np.uint32)])

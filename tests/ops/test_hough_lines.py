@@ -146,25 +146,3 @@ def test_bad_input_raises_before_allocation(function, shape, arguments, error, m
 def test_max_lines_is_a_positive_integer(max_lines, error):
     with pytest.raises(error, match=f"max_lines is {max_lines}"):
         tc.hough_lines(np.eye(3), 1, 1, 1, max_lines=max_lines)
-
-
-def test_opencvs_signature_gives_opencvs_result():
-    edges = np.eye(40, 50, dtype=np.uint8) | np.eye(40, 50, 20, dtype=np.uint8)
-    expected = cv2.HoughLines(edges, 1, np.pi / 4, 20)
-    for given in (edges, edges[..., None], tc.upload(edges)):
-        assert_array_equal(tc.opencv.HoughLines(given, 1, np.pi / 4, 20, None, 0, 0, 0, np.pi), expected, strict=True)
-        assert tc.opencv.HoughLines(image=given, rho=1, theta=np.pi / 4, threshold=40) is None
-
-
-@pytest.mark.parametrize("shape", [(4, 4, 3), (2, 9, 9), (2, 9, 9, 1), (9,), (0, 9)])
-@pytest.mark.parametrize("function, options", [(tc.opencv.HoughLines, (1, 1, 1)), (tc.opencv.findContours, (0, 2))])
-def test_opencvs_functions_refuse_an_image_in_their_own_terms(function, options, shape):
-    with pytest.raises(ValueError, match=r"^image ") as refusal:
-        function(np.zeros(shape, np.uint8), *options)
-    assert not any(word in str(refusal.value) for word in ("edges", "layout", "hough_lines", "find_contours"))
-
-
-@pytest.mark.parametrize("name", ["lines", "srn", "stn", "min_theta", "max_theta", "use_edgeval"])
-def test_opencvs_other_arguments_raise_by_name(name):
-    with pytest.raises((TypeError, ValueError), match=name):
-        tc.opencv.HoughLines(np.eye(3, dtype=np.uint8), 1, 1, 1, **{name: 1})

@@ -103,10 +103,3 @@ def test_the_systems_own_lavapipe_is_exact(tmp_path):
             assert np.array_equal(tc.canny(*given), cv2.Canny(*given)), scene.name
     """
     run_program(tmp_path, source, VK_DRIVER_FILES=DEBIAN_LAVAPIPE, VK_ICD_FILENAMES=DEBIAN_LAVAPIPE)
-
-
-def test_a_kernel_cached_beside_fields_runs_in_a_process_without_any(tmp_path):
-    cache = {"TI_OFFLINE_CACHE": 1, "TI_OFFLINE_CACHE_FILE_PATH": tmp_path / "cache"}
-    call = "assert np.array_equal(tc.canny(STEP, 100, 200, aperture=5), COLUMN)"
-    run_program(tmp_path, f"tc.init(); import taichi as ti; ti.field(ti.i32, 4).fill(1); {call}", **cache)
-    run_program(tmp_path, call, **cache)

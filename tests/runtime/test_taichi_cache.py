@@ -124,3 +124,11 @@ def test_taichi_may_be_installed_in_a_folder_outside_the_code_page(tmp_path):
         assert sys.modules["taichi"].__file__.startswith(os.environ["PACKAGES"])
     """
     run_program(tmp_path, program, PACKAGES=tmp_path / "李明 Ω")
+
+
+@pytest.mark.backend("vulkan")
+def test_a_kernel_cached_beside_fields_runs_in_a_process_without_any(tmp_path):
+    cache = {"TI_OFFLINE_CACHE": 1, "TI_OFFLINE_CACHE_FILE_PATH": tmp_path / "cache"}
+    call = "assert np.array_equal(tc.canny(STEP, 100, 200, aperture=5), COLUMN)"
+    run_program(tmp_path, f"tc.init(); import taichi as ti; ti.field(ti.i32, 4).fill(1); {call}", **cache)
+    run_program(tmp_path, call, **cache)

@@ -122,3 +122,20 @@ def test_uploads_that_have_not_run_keep_their_bytes_and_later_ones_reuse_their_b
     assert held == [pictures.nbytes] * 3
     tc.empty_cache()
     assert device.uploads.total_bytes == before
+
+
+def test_a_finaliser_may_download_as_the_interpreter_ends(tmp_path):
+    source = """
+        import gc
+
+        class Late:
+            def __del__(self, download=tc.upload(STEP).numpy, write=os.write):
+                write(1, b"%d" % download()[0, -1])
+
+        check()
+        gc.set_threshold(10**9)  # so that the next collection is the one after the `atexit` callbacks
+        late = Late()
+        late.cycle = late
+        del late
+    """
+    assert run_program(tmp_path, source).stdout == "255"

@@ -117,23 +117,6 @@ def test_a_round_trip_makes_one_submission_and_one_wait_and_maps_nothing(run):
     run(source)
 
 
-def test_a_finaliser_may_download_as_the_interpreter_ends(tmp_path):
-    source = """
-        import gc
-
-        class Late:
-            def __del__(self, download=tc.upload(STEP).numpy, write=os.write):
-                write(1, b"%d" % download()[0, -1])
-
-        check()
-        gc.set_threshold(10**9)  # so that the next collection is the one after the `atexit` callbacks
-        late = Late()
-        late.cycle = late
-        del late
-    """
-    assert run_program(tmp_path, source).stdout == "255"
-
-
 @pytest.mark.parametrize("fault, words", [("crash", "crashed in a trial"), ("hang", "hung for 15 seconds in a trial")])
 def test_a_driver_that_crashes_or_hangs_is_refused_and_the_program_goes_on(run, tmp_path, fault, words):
     source = f"""
