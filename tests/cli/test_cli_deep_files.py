@@ -16,6 +16,7 @@ from sample_pictures import assert_holds, blobs, canny, decode, save, save_with_
 import taichi_canny as tc
 from taichi_canny.cli.convert import filters
 from taichi_canny.cli.files.batch import Batch
+from taichi_canny.cli.files.pictures import PictureFile
 
 RGB = blobs()
 FAINT = RGB + np.uint16(30_000)  # within two 8-bit levels
@@ -95,12 +96,23 @@ def test_float64_tells_apart_what_float32_cannot(convert):
 @pytest.mark.parametrize(
     "storage", [{"byteorder": ">"}, {"compression": "lzw", "tile": (16, 32)}], ids=["raw", "tiles"]
 )
-def test_bands_are_chosen_in_order(convert, bands, planarconfig, storage):
+def test_bands_are_chosen_in_order(convert, tmp_path, bands, planarconfig, storage):
     stored = (BANDS if planarconfig == "contig" else BANDS.transpose(2, 0, 1)) + np.uint16(1000)
     edges = convert(
         stored, "--bands", ",".join(map(str, bands)), *FAINT_THRESHOLDS, planarconfig=planarconfig, **storage
     )
-    assert_array_equal(edges, canny(BANDS[..., np.subtract(bands, 1)]))
+    chosen = BANDS[..., np.subtract(bands, 1)]
+    assert_array_equal(edges, canny(chosen))
+    # Canny takes the strongest channel wherever it stands, so only the pixels show the order.
+    with (tmp_path / "in.tif").open("rb") as file:
+        assert_array_equal(PictureFile(file, bands=bands).read(0, None).pixels[0], chosen + np.uint16(1000))
+
+
+@pytest.mark.parametrize("name", ["in.tif", "in.png"])
+def test_a_preview_shows_the_bands_in_the_order_given(tmp_path, name):
+    assert call(save(tmp_path / name, RGB), "-o", tmp_path / "edges.png", "--bands", "3,1,2", "--preview") == 0
+    shown, _ = np.split(decode(tmp_path / "edges.png"), 2, axis=1)
+    assert_array_equal(shown, RGB[..., [2, 0, 1]], strict=True)
 
 
 def test_bands_choose_among_the_channels_of_other_files(tmp_path):

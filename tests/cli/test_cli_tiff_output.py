@@ -117,8 +117,10 @@ def test_a_broken_description_stops_nothing(convert, description):
 
 
 def test_resolution_follows_a_turn_and_a_resize(convert):
-    page = convert(GRAY, "--resize", "90x31", resolution=(300, 150), resolutionunit=3, extratags=geo_tags({}, False, 6))
-    assert (page.pages.first.resolution, page.pages.first.resolutionunit) == ((300, 150), 3)
+    # Turned, it is 45x62 at (150, 300). The resize triples its width and doubles its height.
+    stored = {"resolution": (300, 150), "resolutionunit": 3, "extratags": geo_tags({}, False, 6)}
+    page = convert(GRAY, "--resize", "135x124", **stored).pages.first
+    assert (page.resolution, page.resolutionunit) == ((450, 600), 3)
 
 
 def test_georeferencing_is_copied_but_not_the_no_data_value(convert, tmp_path):
