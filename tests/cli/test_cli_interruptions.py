@@ -2,26 +2,21 @@
 
 import errno
 import itertools
-import multiprocessing
 import os
 import random
 import signal
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 from command_line import call, on_first_canny, start, wait_until
 from films import clip
-from numpy.testing import assert_array_equal
 from sample_pictures import blobs, contents, photos, save, tree
 from systems import OWN_TERMINAL, WINDOWS, kill_with_children, posix_only, press_ctrl_c
 
-from taichi_canny.cli.convert.shared_memory_pipe import SharedMemoryPipe
 from taichi_canny.cli.errors import FileError
 from taichi_canny.cli.files import outputs, png, video
 
@@ -249,16 +244,3 @@ def test_a_full_disk_keeps_the_old_output_and_leaves_no_partial_one(tmp_path, mo
     assert call(source, "-o", tmp_path / "out", "--low", 5) == 1
     assert os.strerror(errno.ENOSPC) in capsys.readouterr().err
     assert tree(tmp_path) == before
-
-
-def test_arrays_too_large_for_shared_memory_go_by_pipe():
-    near, far = multiprocessing.Pipe()
-    mailbox = memoryview(bytearray(8192))
-    arrays = [np.arange(size, dtype=np.uint16) for size in (7, 100_000, 9)]
-    sender = threading.Thread(target=SharedMemoryPipe(near, mailbox, answers=False).send, args=(arrays,))
-    sender.start()
-    received = SharedMemoryPipe(far, mailbox, answers=True).receive()
-    sender.join()
-    for sent, got in zip(arrays, received, strict=True):
-        assert_array_equal(got, sent, strict=True)
-    assert [np.shares_memory(array, mailbox) for array in received] == [True, False, True]

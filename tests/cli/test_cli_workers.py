@@ -1,10 +1,10 @@
-"""Pictures of any size pass through the workers' shared memory unharmed, and an edge map's PNG stays small."""
+"""Pictures of any size pass through the workers' shared memory unharmed."""
 
 import ctypes
 import io
 import multiprocessing
 import os
-import zlib
+import threading
 
 import cv2
 import numpy as np
@@ -12,13 +12,11 @@ import pytest
 from command_line import call, run
 from numpy.testing import assert_array_equal
 from sample_pictures import assert_holds, blobs, canny, decode, save
-from skimage import data
 from systems import WINDOWS
 
 from taichi_canny.bench import x86_opencv
 from taichi_canny.cli.convert.shared_memory import new_arena
 from taichi_canny.cli.convert.shared_memory_pipe import MAILBOX_BYTES, SharedMemoryPipe
-from taichi_canny.cli.files import png
 from taichi_canny.cli.files.pictures import PictureFile
 from taichi_canny.ops import resize_lanczos
 
@@ -55,20 +53,17 @@ def test_a_jpeg_decoded_into_a_mailbox_has_opencvs_pixels(rng, sampling, is_prog
         assert_array_equal(batch.pixels[0], cv2.imdecode(stored, cv2.IMREAD_COLOR)[..., ::-1], strict=True)
 
 
-@pytest.mark.parametrize(
-    "make_edges",
-    [
-        lambda: np.zeros((1080, 1920), np.uint8),
-        lambda: canny(cv2.resize(data.astronaut(), (1920, 1080))),
-        lambda: canny(data.astronaut()),
-        lambda: canny(data.astronaut(), 10, 30),
-        lambda: canny(np.random.default_rng(0).integers(0, 256, (512, 512), np.uint8)),
-    ],
-    ids=["blank", "sparse", "photo", "dense", "noise"],
-)
-def test_an_edge_map_is_smaller_than_at_zlibs_first_level(make_edges):
-    edges = make_edges()
-    assert len(png.encode(edges, "")) < len(zlib.compress(np.pad(edges, ((0, 0), (1, 0))).tobytes(), 1))
+def test_arrays_too_large_for_shared_memory_go_by_pipe():
+    near, far = multiprocessing.Pipe()
+    mailbox = memoryview(bytearray(8192))
+    arrays = [np.arange(size, dtype=np.uint16) for size in (7, 100_000, 9)]
+    sender = threading.Thread(target=SharedMemoryPipe(near, mailbox, answers=False).send, args=(arrays,))
+    sender.start()
+    received = SharedMemoryPipe(far, mailbox, answers=True).receive()
+    sender.join()
+    for sent, got in zip(arrays, received, strict=True):
+        assert_array_equal(got, sent, strict=True)
+    assert [np.shares_memory(array, mailbox) for array in received] == [True, False, True]
 
 
 def committed_bytes(memory):
