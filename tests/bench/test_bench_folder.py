@@ -1,9 +1,11 @@
+"""The race from file to file runs on a few pictures."""
+
 import json
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from programs import run_python
 
 ROOT = Path(__file__).parents[2]
 
@@ -12,9 +14,7 @@ ROOT = Path(__file__).parents[2]
 def test_the_folder_benchmark_runs_and_checks_its_outputs(tmp_path):
     pytest.importorskip("av")
     options = ["--share", "0.001", "--rounds", "1", "--processes", "2"]
-    subprocess.run(
-        [sys.executable, "-m", "benchmarks.folder", tmp_path / "results.json", *options], cwd=ROOT, check=True
-    )
+    run_python("-m", "benchmarks.folder", tmp_path / "results.json", *options, cwd=ROOT)
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["version"] == 2
     written = {name: job["command"][0]["report"]["pictures_written"] for name, job in results["jobs"].items()}
