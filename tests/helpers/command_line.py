@@ -7,7 +7,6 @@ import sys
 import sysconfig
 import time
 
-from sample_pictures import blobs  # noqa: F401
 from systems import OWN_TERMINAL
 
 from taichi_canny.cli import main
