@@ -172,6 +172,13 @@ def test_an_undeclared_channel_is_alpha_except_in_a_map(values, colours, as_a_ma
     assert_array_equal(read_bands(jpeg_2000(stored), colours + 1, 1), stored[..., [colours, 0]])
 
 
+def test_the_fourth_channel_of_a_bare_codestream_is_alpha_even_from_gdal():
+    clear = np.dstack([RGB, np.zeros_like(RGB[..., 0])])
+    contents = with_gdals_comment(imagecodecs.jpeg2k_encode(clear, level=0, codecformat="j2k"))
+    assert b"settings used" in contents
+    assert_array_equal(read(contents), np.full_like(RGB, 255))
+
+
 @both_depths
 def test_a_declared_channel_has_its_role(values):
     white = np.iinfo(values.dtype).max
@@ -209,6 +216,22 @@ def test_a_palette_may_repeat_its_colours(index_bits, dtype, columns, space, rng
     indices = RGB[..., 0] % 16
     contents = with_boxes(jpeg_2000(indices, bitspersample=index_bits), numbered_space(space), palette(colours))
     assert_array_equal(read(contents), colours[indices].squeeze(), strict=True)
+
+
+def test_a_palette_may_have_alpha_beside_it_and_be_shorter_than_its_indices(rng):
+    colours, indices, is_opaque = rng.integers(0, 255, (9, 3), np.uint8), RGB[..., 0] % 16, RGB[..., 1:2] > 128
+    stored = np.dstack([indices, is_opaque * np.uint8(255)])
+    contents = with_boxes(jpeg_2000(stored), numbered_space(SRGB), palette(colours))
+    assert_array_equal(read(contents), np.where(is_opaque, colours[np.minimum(indices, 8)], 255))
+    with pytest.raises(FileError, match="with this palette are not supported"):
+        read(with_boxes(jpeg_2000(stored), numbered_space(SRGB), palette(colours * np.uint16(257))))
+
+
+@pytest.mark.parametrize("dtype, bits, black", [("i2", 16, -100), ("i2", 12, 0), ("u4", 20, 300_000)])
+def test_a_value_range_is_in_the_stored_values(dtype, bits, black):
+    levels = np.arange(1001).reshape(13, 77)
+    contents = jpeg_2000((levels + black).astype(dtype), bitspersample=bits)
+    assert_array_equal(read(contents, (black, black + 1000)), levels)
 
 
 @both_depths

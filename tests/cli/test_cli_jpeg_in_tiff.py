@@ -50,3 +50,15 @@ def test_gray_bands_that_a_jfif_marker_calls_ycbcr_are_converted_back():
     form = {"shape": pixels.shape, "dtype": pixels.dtype, "tile": (SIDE, SIDE), "planarconfig": "contig"}
     file = io.BytesIO(tiff(iter([tile]), compression="jpeg", photometric="minisblack", **form))
     assert_allclose(PictureFile(file, bands=(1, 2, 3)).read(0, None).pixels[0].astype(int), pixels, atol=2)
+
+
+@pytest.mark.parametrize("planarconfig", ["contig", "separate"])
+def test_a_tile_that_a_sparse_file_leaves_out_is_black(planarconfig):
+    pixels = np.full((SIDE, 2 * SIDE, 3), [200, 30, 60], np.uint8)
+    file = as_gdal_writes(pixels, 8, tifffile.PHOTOMETRIC.RGB, planarconfig)
+    file.seek(0)
+    with tifffile.TiffFile(file, mode="r+") as written:
+        for tag in (written.pages.first.tags[name] for name in ("TileOffsets", "TileByteCounts")):
+            tag.overwrite([0 if tile % 2 else value for tile, value in enumerate(tag.value)])
+    pixels[:, SIDE:] = 0
+    assert_allclose(PictureFile(file).read(0, None).pixels[0].astype(int), pixels, atol=1)

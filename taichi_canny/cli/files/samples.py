@@ -23,6 +23,7 @@ class Samples:
     orientation: int = 1  # as in EXIF
     is_lossy: bool = False
     no_data: np.ndarray | None = None  # HWC: the samples that the file marks as missing
+    stored: np.ndarray | None = None  # what a value range refers to, if `colour` has been shifted from that
 
     def cover(self, opaque: int = 255) -> np.ndarray | None:
         """The alpha from 0 to 255 or 65535, or None if every pixel is opaque."""
@@ -58,7 +59,7 @@ class Samples:
         if value_range not in (None, (0, 65535)) and is_deep and needs_conversion:
             raise FileError("--value-range cannot apply to this kind of 16-bit colour; save it as an RGB PNG")
         if value_range and is_deep and not needs_conversion:
-            return _windowed(self.colour, *value_range)
+            return _windowed(self.colour if self.stored is None else self.stored, *value_range)
         if self.colour.dtype == np.int16:
             return as_unsigned(self.colour), 65535
         if self.white is None:

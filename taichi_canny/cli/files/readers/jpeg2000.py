@@ -1,29 +1,20 @@
 """JPEG 2000. Pillow and imagecodecs each misread some forms in silence, so the header chooses between them.
 
 Pillow rounds deep colour to 8 bits, and overflows: white turns black. It shifts a palette whose colours repeat, and
-misplaces subsampled colour unless the steps divide every tile evenly. Both are asked only for the channels as they are
-stored, and the boxes then say which are colour and which is alpha.
+misplaces subsampled colour unless the steps divide every tile evenly. Both are asked only for the components as they
+are stored, and the boxes then say what those mean.
 """
 
 import io
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 
-from taichi_canny.cli.files.batch import band_indices, check_size, needs_bands
+from taichi_canny.cli.files.batch import band_indices, check_size
 from taichi_canny.cli.files.readers import pillow, unsupported
-from taichi_canny.cli.files.readers.jpeg2000_boxes import (
-    ALPHA,
-    CMYK,
-    COLOUR,
-    GRAY,
-    PREMULTIPLIED_ALPHA,
-    SRGB,
-    SYCC,
-    Boxes,
-    read_boxes,
-)
+from taichi_canny.cli.files.readers.jpeg2000_boxes import CMYK, GRAY, SRGB, SYCC, Boxes, Palette, read_boxes
+from taichi_canny.cli.files.readers.jpeg2000_channels import Channels, declared_channels
 from taichi_canny.cli.files.readers.jpeg2000_header import FULL, Header, read_header
 from taichi_canny.cli.files.samples import Decoder, Samples, eight_bit
 from taichi_canny.cli.files.truncation import refuse_if_cut_short
@@ -32,17 +23,8 @@ _USUAL_SUBSAMPLING = ([FULL, (2, 2), (2, 2)], [FULL, (2, 1), (2, 1)])  # 4:2:0 a
 # Neither decoder turns these into RGB.
 _UNSUPPORTED_SPACES = {9: "PhotoYCC", 11: "CMY", 13: "YCCK", 14: "Lab", 19: "Jab", 24: "e-sYCC"}
 _UNSUPPORTED_SPACES |= dict.fromkeys((1, 3, 4, 22, 23), "a YCbCr other than sYCC")
-# The numbers of channels that Pillow decodes in each space.
+# The numbers of components that Pillow decodes in each space.
 _PILLOW_COUNTS = {None: (1, 2, 3, 4), GRAY: (1, 2), SRGB: (3, 4), SYCC: (3, 4), CMYK: (4,)}
-
-
-class _Channels(NamedTuple):
-    """Which of the stored ones are the picture."""
-
-    colours: list[int]
-    alpha: int | None = None
-    space: str = "RGB"
-    matte: str | None = None
 
 
 def pages(file: BinaryIO, bands: tuple[int, ...] | None) -> list[Decoder]:
@@ -52,53 +34,61 @@ def pages(file: BinaryIO, bands: tuple[int, ...] | None) -> list[Decoder]:
     check_size(*header.size)
     if boxes.space in _UNSUPPORTED_SPACES:
         raise unsupported(f"JPEG 2000 pictures in {_UNSUPPORTED_SPACES[boxes.space]}")
-    bits = boxes.palette_bits + header.bits[1:] if boxes.palette_bits else header.bits
-    channels = _Channels(band_indices(bands, len(bits))) if bands else _declared_channels(boxes, header, len(bits))
-    return [partial(_decode, boxes, header, bits, channels)]
+    count = len(header.bits)
+    if boxes.palette:  # its columns take the place of the index
+        count += boxes.palette.colours.shape[1] - 1
+    channels = Channels(band_indices(bands, count)) if bands else declared_channels(boxes, header, count)
+    return [partial(_decode, boxes, header, channels)]
 
 
-def _declared_channels(boxes: Boxes, header: Header, count: int) -> _Channels:
-    colour_count = 1 if boxes.space == GRAY or count < 3 else 4 if boxes.space == CMYK and count > 3 else 3
-    places = {role.colour: role.channel for role in boxes.roles if role.kind == COLOUR}
-    colours = [places.get(place + 1, place) for place in range(colour_count)]
-    if colours != sorted(colours) and (boxes.space == SYCC or header.is_subsampled):
-        raise unsupported("JPEG 2000 pictures with YCC in another order")
-
-    alphas = {role.channel: role.kind for role in boxes.roles if role.kind in (ALPHA, PREMULTIPLIED_ALPHA)}
-    # FFmpeg and imagecodecs do not declare their alpha. Mapping programs do, and their extra band is often infrared.
-    if not (boxes.roles or boxes.is_georeferenced or header.is_by_gdal) and (colour_count, count) in ((1, 2), (3, 4)):
-        alphas = {colour_count: ALPHA}
-    is_colour = boxes.space in (SRGB, SYCC, CMYK) or len(places) > 1
-    if not is_colour and count - len(alphas) > colour_count + 1:
-        raise needs_bands(count)
-    alpha, kind = next(iter(alphas.items()), (None, None))
-    matte = "black" if kind == PREMULTIPLIED_ALPHA else None
-    return _Channels(colours, alpha, "CMYK" if colour_count == 4 else "RGB", matte)
-
-
-def _decode(boxes: Boxes, header: Header, bits: list[int], channels: _Channels) -> Samples:
+def _decode(boxes: Boxes, header: Header, channels: Channels) -> Samples:
     if _suits_pillow(boxes, header):
-        values, white = _by_pillow(boxes.plain_file, bits), 255
-    elif feature := _misread_by_imagecodecs(boxes, header, bits):
-        raise unsupported(f"JPEG 2000 pictures with {feature}")
+        values, bits = _by_pillow(boxes.plain_file, header.bits), 8
     else:
-        values, white = _by_imagecodecs(boxes.plain_file, bits[0]), 2 ** min(bits[0], 16) - 1
-    is_whole = channels.colours == list(range(len(bits)))  # the usual case, which needs no copy
-    colour = values if is_whole else values.take(channels.colours, axis=2)
-    alpha = None if channels.alpha is None else values[..., channels.alpha]
-    orientation = pillow.orientation({"xmp": boxes.xmp})
-    return Samples(colour, white, alpha, channels.space, channels.matte, orientation)
+        values, bits = _by_imagecodecs(boxes, header), header.bits[0]
+    if boxes.palette:
+        values, bits = _looked_up(values, boxes.palette), boxes.palette.bits
+    is_whole = channels.colours == list(range(values.shape[2]))  # the usual case, which needs no copy
+    stored = values if is_whole else values.take(channels.colours, axis=2)
+    return Samples(
+        _as_levels(stored, bits),
+        white=2 ** min(bits, 16) - 1,
+        alpha=None if channels.alpha is None else _as_levels(values[..., channels.alpha], bits),
+        space=channels.space,
+        matte=channels.matte,
+        orientation=pillow.orientation({"xmp": boxes.xmp}),
+        stored=stored,
+    )
 
 
 def _suits_pillow(boxes: Boxes, header: Header) -> bool:
+    """At 8 bits it takes less memory, and knows more subsampling. Only it decodes components of unlike depths."""
     depths = set(header.bits)
-    is_known = not boxes.palette_bits and len(header.bits) in _PILLOW_COUNTS.get(boxes.space, ())
+    is_known = not boxes.palette and len(header.bits) in _PILLOW_COUNTS.get(boxes.space, ())
     return is_known and header.divides_evenly and (depths == {8} or (len(depths) > 1 and max(depths) <= 8))
 
 
-def _misread_by_imagecodecs(boxes: Boxes, header: Header, bits: list[int]) -> str | None:
-    if len(set(bits)) > 1:
-        return f"channels of {', '.join(map(str, bits))} bits"
+def _by_pillow(contents: bytes, bits: list[int]) -> np.ndarray:
+    """Pillow shifts each channel up to 8 bits, so that GDAL's alpha of 1 bit would be only half opaque."""
+    values = np.atleast_3d(np.asarray(pillow.open_image(io.BytesIO(contents))))
+    if set(bits) == {8}:
+        return values
+    return np.dstack([eight_bit(values[..., number] >> 8 - depth, 2**depth - 1) for number, depth in enumerate(bits)])
+
+
+def _by_imagecodecs(boxes: Boxes, header: Header) -> np.ndarray:
+    import imagecodecs
+
+    if feature := _misread_by_imagecodecs(boxes, header):
+        raise unsupported(f"JPEG 2000 pictures with {feature}")
+    return np.atleast_3d(imagecodecs.jpeg2k_decode(boxes.plain_file, planar=False))
+
+
+def _misread_by_imagecodecs(boxes: Boxes, header: Header) -> str | None:
+    if len(set(header.bits)) > 1:
+        return f"channels of {', '.join(map(str, header.bits))} bits"
+    if boxes.palette and (boxes.space == SYCC or set(header.bits[1:]) - {boxes.palette.bits}):
+        return "this palette"
     if header.is_signed and (header.is_subsampled or boxes.space == SYCC):
         return "signed YCC"
     if not header.is_subsampled:
@@ -111,18 +101,15 @@ def _misread_by_imagecodecs(boxes: Boxes, header: Header, bits: list[int]) -> st
     return "subsampling and an odd origin" if header.has_odd_origin else None
 
 
-def _by_pillow(contents: bytes, bits: list[int]) -> np.ndarray:
-    """Pillow shifts each channel up to 8 bits, so that GDAL's alpha of 1 bit would be only half opaque."""
-    values = np.atleast_3d(np.asarray(pillow.open_image(io.BytesIO(contents))))
-    if set(bits) == {8}:
-        return values
-    return np.dstack([eight_bit(values[..., number] >> 8 - depth, 2**depth - 1) for number, depth in enumerate(bits)])
+def _looked_up(components: np.ndarray, palette: Palette) -> np.ndarray:
+    """An index past the palette's end is its last colour, as in OpenJPEG."""
+    last = min(len(palette.colours) - 1, np.iinfo(components.dtype).max)
+    colours = palette.colours[components[..., 0].clip(0, last)]
+    return np.dstack([colours, components[..., 1:]]) if components.shape[2] > 1 else colours
 
 
-def _by_imagecodecs(contents: bytes, bits: int) -> np.ndarray:
-    import imagecodecs
-
-    values = np.atleast_3d(imagecodecs.jpeg2k_decode(contents, planar=False))
+def _as_levels(values: np.ndarray, bits: int) -> np.ndarray:
+    """Unsigned, and of at most 16 bits."""
     if values.dtype.kind == "i":  # viewers show 0 as mid-gray
         values = values.astype(np.int64) + 2 ** (bits - 1)
-    return values >> max(bits - 16, 0)
+    return values >> bits - 16 if bits > 16 else values

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from taichi_canny.cli.errors import FileError
+from taichi_canny.cli.files.readers import unsupported
 from taichi_canny.cli.files.readers.jpeg2000_header import depth_of
 from taichi_canny.cli.files.truncation import CUT_SHORT
 
@@ -25,17 +28,28 @@ class Role(NamedTuple):
     colour: int  # the one that it is or belongs to, counted from 1
 
 
+class Palette(NamedTuple):
+    """The first component is an index into it."""
+
+    colours: np.ndarray  # a row for each index
+    bits: int
+
+
 @dataclass(frozen=True)
 class Boxes:
     """The defaults are those of a bare codestream."""
 
-    plain_file: bytes  # the whole file, less the boxes by which a decoder would apply a profile or move channels
+    plain_file: bytes  # the whole file, less the boxes by which a decoder would change or move the channels
     codestream_start: int = 0
     space: int | None = None
-    palette_bits: list[int] = field(default_factory=list)  # of each channel that the palette gives
+    palette: Palette | None = None
     roles: list[Role] = field(default_factory=list)
     is_georeferenced: bool = False
     xmp: bytes | None = None
+
+    @property
+    def is_bare(self) -> bool:
+        return self.codestream_start == 0
 
 
 class _Box(NamedTuple):
@@ -58,7 +72,8 @@ def read_boxes(contents: bytes) -> Boxes:
 
     plain_file = bytearray(contents)
     for box in inner:
-        if box.name == b"cdef" or (box.name == b"colr" and not contents[box.body].startswith(_NUMBERED)):
+        is_profile = box.name == b"colr" and not contents[box.body].startswith(_NUMBERED)
+        if is_profile or box.name in (b"cdef", b"pclr", b"cmap"):
             plain_file[box.start + 4 : box.start + 8] = b"free"
     if (missing := codestream.stop - len(contents)) in (1, 2):
         plain_file += _CODESTREAM_END[-missing:]
@@ -68,7 +83,7 @@ def read_boxes(contents: bytes) -> Boxes:
         bytes(plain_file),
         codestream.start,
         space=_space(bodies(b"colr")),
-        palette_bits=[depth_of(column) for palette in bodies(b"pclr") for column in palette[3 : 3 + palette[2]]],
+        palette=next(map(_palette, bodies(b"pclr")), None),
         roles=[Role(*role) for body in bodies(b"cdef") for role in struct.iter_unpack(">3H", body[2:])],
         is_georeferenced=_GEOTIFF in by_uuid or any(b"gml.data" in body for body in bodies(b"asoc")),
         xmp=by_uuid.get(_XMP),
@@ -94,3 +109,13 @@ def _space(descriptions: list[bytes]) -> int | None:
     numbered = [int.from_bytes(body[3:7], "big") for body in descriptions if body.startswith(_NUMBERED)]
     of_profiles = [_PROFILE_SPACES.get(body[19:23]) for body in descriptions]
     return next(iter(numbered + of_profiles), None)
+
+
+def _palette(body: bytes) -> Palette:
+    rows, columns = struct.unpack_from(">HB", body)
+    bits, *other_depths = {depth_of(column) for column in body[3 : 3 + columns]}
+    if other_depths or bits > 16:
+        raise unsupported("JPEG 2000 pictures with this palette")
+    dtype = np.dtype(np.uint8 if bits <= 8 else np.uint16)
+    colours = np.frombuffer(body, dtype.newbyteorder(">"), rows * columns, 3 + columns)
+    return Palette(colours.astype(dtype).reshape(rows, columns), bits)

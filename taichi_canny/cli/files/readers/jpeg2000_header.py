@@ -10,7 +10,7 @@ from taichi_canny.cli.files.truncation import CUT_SHORT
 FULL = (1, 1)
 
 _FIRST_TILE = b"\xff\x90\0\x0a"
-_GDALS_COMMENT = re.compile(rb"LOSS(Y|LESS) settings used")
+_GDALS_COMMENT = re.compile(rb"LOSS(Y|LESS) settings used")  # it leaves none unless it is told to be reversible
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Header:
     is_signed: bool
     divides_evenly: bool  # every tile's sides are multiples of those steps
     has_odd_origin: bool  # the picture starts between two samples of a component
-    is_by_gdal: bool  # known only if it is reversible, as GDAL leaves no comment otherwise
+    is_by_gdal: bool
 
     @property
     def is_subsampled(self) -> bool:

@@ -33,7 +33,7 @@ class Cells:
         self._has_lerc_holes = is_lerc and page.sampleformat == SAMPLEFORMAT.IEEEFP
         self._has_lerc_alpha = is_lerc and ends_in_alpha and page.dtype == np.uint8 and self._planes == 1
         self._jpeg_space = _stored_jpeg_space(page)
-        # tifffile applies none of LERC's masks.
+        # tifffile applies none of LERC's masks, and guesses some JPEG's colours wrongly.
         self.corrects_tifffile = self._has_lerc_holes or self._has_lerc_alpha or self._jpeg_space is not None
         if page.is_final:
             self.height, self.width = max(_RAW_CELL_PIXELS // page.imagewidth, 1), page.imagewidth
@@ -103,7 +103,7 @@ class Cells:
 def _stored_jpeg_space(page: TiffPage) -> str | None:
     """The colour space that leaves libtiff's JPEG samples as they are, where tifffile would name a wrong one.
 
-    It lets libjpeg take any three gray bands for YCbCr, and calls a single plane of RGB colour.
+    tifffile lets libjpeg take any three gray bands for YCbCr, and tells it that each plane of planar RGB is RGB.
     """
     if page.compression != COMPRESSION.JPEG or page.is_jfif:  # JFIF's own marker says what the samples are
         return None

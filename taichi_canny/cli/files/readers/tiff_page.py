@@ -109,13 +109,14 @@ class Page:
     def _needs_libtiff(self) -> bool:
         """tifffile decodes only some fax, YCbCr and colour JPEG pages.
 
-        Pillow's libtiff does all of up to 8 bits, but drops bands.
+        Pillow's libtiff does all of up to 8 bits, but drops bands, and fails on the gaps in a sparse JPEG page.
         """
         page = self.tiff
         if page.dtype is not None and page.dtype.itemsize > 1:
             return False
         if page.compression == COMPRESSION.JPEG and page.photometric > PHOTOMETRIC.MINISBLACK:
-            return not (self.bands and page.photometric == PHOTOMETRIC.RGB and page.extrasamples)
+            wants_extra_bands = self.bands and page.photometric == PHOTOMETRIC.RGB and page.extrasamples
+            return not wants_extra_bands and all(page.databytecounts)
         return page.photometric == PHOTOMETRIC.YCBCR or page.compression in _LIBTIFF_COMPRESSIONS
 
     def _decoded_by_libtiff(self, no_data: Any) -> Samples:
