@@ -13,7 +13,7 @@ ENDS = {"oldest": (OLDEST_PYTHON, "lowest-direct"), "newest": (NEWEST_PYTHON, "h
 
 # The command's tests use every dependency and, through `doctor`, every stage. None of these needs torch or JAX.
 TESTS = ("tests/cli", "tests/ops/test_user_cases.py", "tests/ops/test_canny_in_chunks.py")
-TOO_SLOW = ("interruptions", "benchmark")  # words in the names of tests, or of their files
+TOO_SLOW = "interruptions"  # a word in the names of tests, or of their files
 
 
 def uv(*arguments: object) -> None:
@@ -39,7 +39,7 @@ def check(end: str, pytest_arguments: list[str]) -> None:
     uv("pip", "install", *how, "--constraints", pins, "--editable", ".[test-light]")
     # The reference must be today's OpenCV, which runs on an older NumPy than it asks for.
     uv("pip", "install", *how, "--no-deps", "--upgrade", "opencv-python-headless")
-    selection = *TESTS, "-k", f"not ({' or '.join(TOO_SLOW)})"
+    selection = *TESTS, "-k", f"not {TOO_SLOW}"
     run(interpreter, *PYTEST, *selection, *pytest_arguments)
 
 

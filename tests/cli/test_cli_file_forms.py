@@ -99,6 +99,8 @@ FORMS = {
     "netpbm.ppm": exact(RGB, RGB),
     "targa.tga": exact(RGB, RGB),
     "wavelet.jp2": exact(RGB, RGB),
+    "cinema.j2c": exact(RGB, RGB),
+    "photoshop.jpf": exact(RGB, RGB),
     "compressed.tiff": exact(RGB, RGB, compression="tiff_lzw"),
     "png-in-disguise.jpg": exact(RGB, RGB, format="PNG"),
     "no-suffix": lossy(RGB, format="JPEG"),
