@@ -83,8 +83,13 @@ def with_gml(contents):
 
 
 def with_gdals_comment(contents):
-    ours, gdals = b"Created by OpenJPEG version", b"...  LOSSLESS settings used"
-    return contents.replace(ours, gdals)
+    text = b"Created by OpenJPEG version 2.5.0. LOSSLESS settings used"
+    first_tile = contents.index(b"\xff\x90\0\x0a")
+    changed = bytearray(contents)
+    changed[first_tile:first_tile] = struct.pack(">3H", 0xFF64, 4 + len(text), 1) + text
+    if (name := contents.find(b"jp2c", 0, first_tile)) > 0:
+        changed[name - 4 : name] = bytes(4)  # the box runs to the file's end
+    return bytes(changed)
 
 
 def read_bands(contents, *bands):
@@ -167,15 +172,15 @@ def test_an_undeclared_channel_is_alpha_except_in_a_map(values, colours, as_a_ma
     colour, white = values[..., :colours], np.iinfo(values.dtype).max
     is_high = RGB[..., :1] > 128
     stored = np.dstack([colour, is_high * values.dtype.type(white)])
-    assert_array_equal(read(jpeg_2000(stored)), np.where(is_high, colour, white).squeeze())
-    assert_array_equal(read(as_a_map(jpeg_2000(stored))), colour.squeeze())
-    assert_array_equal(read_bands(jpeg_2000(stored), colours + 1, 1), stored[..., [colours, 0]])
+    undeclared = with_boxes(jpeg_2000(stored), numbered_space(SRGB if colours == 3 else GRAY))
+    assert_array_equal(read(undeclared), np.where(is_high, colour, white).squeeze())
+    assert_array_equal(read(as_a_map(undeclared)), colour.squeeze())
+    assert_array_equal(read_bands(undeclared, colours + 1, 1), stored[..., [colours, 0]])
 
 
 def test_the_fourth_channel_of_a_bare_codestream_is_alpha_even_from_gdal():
     clear = np.dstack([RGB, np.zeros_like(RGB[..., 0])])
     contents = with_gdals_comment(imagecodecs.jpeg2k_encode(clear, level=0, codecformat="j2k"))
-    assert b"settings used" in contents
     assert_array_equal(read(contents), np.full_like(RGB, 255))
 
 

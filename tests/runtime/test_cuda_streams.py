@@ -120,7 +120,8 @@ def test_eight_threads_on_eight_streams_are_exact_at_random_sizes_with_flat_memo
 def capture(kind, call):
     """The result of a captured call, and a function that replays it on the default stream."""
     if kind == "torch-gpu":
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        # An earlier test may have started JAX, whose thread queries its streams. That would end a global capture.
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
             return call(), graph.replay
     with pytest.importorskip("cupy").cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()

@@ -49,8 +49,8 @@ def _colour_count(space: int | None, count: int) -> int:
 def _alphas(boxes: Boxes, header: Header, colour_count: int, count: int) -> dict[int, int]:
     """The kind of each alpha channel, by its place.
 
-    FFmpeg and imagecodecs do not declare theirs, and a bare codestream cannot. Mapping programs do, so a channel that
-    they leave undeclared is a band, often infrared.
+    FFmpeg and older imagecodecs do not declare theirs, and a bare codestream cannot. Mapping programs do, so a channel
+    that they leave undeclared is a band, often infrared.
     """
     is_a_map = boxes.is_georeferenced or (header.is_by_gdal and not boxes.is_bare)
     if not (boxes.roles or is_a_map) and (colour_count, count) in ((1, 2), (3, 4)):
