@@ -219,3 +219,16 @@ def test_the_lanes_of_forgotten_streams_are_destroyed(run):
         tc.empty_cache(), gc.collect()
     assert len(created) == 12 * 2 and len(created) - len(destroyed) <= 4 * 2
     """)
+
+
+def test_streams_may_be_destroyed_before_their_work_has_run(run):
+    run("""
+    batch, images = frames(0, 140), []  # enough for pools to be retired, and then emptied
+    for frame in batch:
+        handle = cuda.get(ctypes.c_void_p, cuda.cuStreamCreate, driver.NON_BLOCKING)
+        tc.interop.callers_cuda.current_stream = lambda gpu: handle
+        images.append(tc.canny(frame, 100, 200, out=tc.upload(frame * 0)))
+        cuda.cuStreamDestroy(handle)
+    tc.interop.callers_cuda.current_stream = lambda gpu: 1
+    assert np.array_equal([image.numpy() for image in images], edges_of(batch))
+    """)

@@ -191,6 +191,11 @@ int cuStreamCreateWithPriority(uintptr_t *stream) {
     return *stream = __sync_fetch_and_add(&next, 1), 0;
 }
 int cuStreamCreate(uintptr_t *stream) { return cuStreamCreateWithPriority(stream); }
+int cuStreamDestroy_v2(uintptr_t stream) {
+    Queue *queue = end_of(stream).queue;
+    if (queue) queue->is_destroyed = 1;  // its work still runs
+    return 0;
+}
 
 static void do_nothing(void *data) {}
 

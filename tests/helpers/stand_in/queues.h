@@ -8,7 +8,7 @@ enum { MOST_STREAMS = 256 };
 typedef struct Queue Queue;
 typedef struct { Queue *queue; long items; } Point;  // after that many of a queue's items
 typedef struct Item { void (*run)(void *); void *data; Point after; struct Item *next; } Item;
-struct Queue { uintptr_t stream; long added, done; Item *first, *last; };
+struct Queue { uintptr_t stream; long added, done; Item *first, *last; int is_destroyed; };
 
 static Queue queues[MOST_STREAMS];
 static pthread_mutex_t queues_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -22,6 +22,7 @@ static Point end_of(uintptr_t stream) {
     while (queue->stream && queue->stream != (stream ?: 1)) queue++;
     queue->stream = stream ?: 1;
     pthread_mutex_unlock(&queues_lock);
+    if (queue->is_destroyed) abort();  // the real driver's behaviour is undefined
     return (Point){queue, queue->added};
 }
 
@@ -60,5 +61,5 @@ static void reach(Point point) {
 }
 
 static void reach_all(void) {
-    for (Queue *queue = queues; queue->stream; queue++) reach(end_of(queue->stream));
+    for (Queue *queue = queues; queue->stream; queue++) reach((Point){queue, queue->added});
 }
