@@ -1,6 +1,5 @@
 """The forms of JPEG 2000 that one decoder or the other misreads."""
 
-import io
 import struct
 from fractions import Fraction
 
@@ -12,7 +11,6 @@ from picture_files import jpeg_2000, read
 from sample_pictures import blobs
 
 from taichi_canny.cli.errors import FileError
-from taichi_canny.cli.files.pictures import PictureFile
 
 RGB = blobs(0, 45, 61)
 CMYK, LAB, SRGB, GRAY, SYCC, EXTENDED_SYCC = 12, 14, 16, 17, 18, 24
@@ -90,10 +88,6 @@ def with_gdals_comment(contents):
     if (name := contents.find(b"jp2c", 0, first_tile)) > 0:
         changed[name - 4 : name] = bytes(4)  # the box runs to the file's end
     return bytes(changed)
-
-
-def read_bands(contents, *bands):
-    return PictureFile(io.BytesIO(contents), bands=bands).read(0, None).pixels[0]
 
 
 def with_boxes(contents, *boxes):
@@ -175,7 +169,7 @@ def test_an_undeclared_channel_is_alpha_except_in_a_map(values, colours, as_a_ma
     undeclared = with_boxes(jpeg_2000(stored), numbered_space(SRGB if colours == 3 else GRAY))
     assert_array_equal(read(undeclared), np.where(is_high, colour, white).squeeze())
     assert_array_equal(read(as_a_map(undeclared)), colour.squeeze())
-    assert_array_equal(read_bands(undeclared, colours + 1, 1), stored[..., [colours, 0]])
+    assert_array_equal(read(undeclared, bands=(colours + 1, 1)), stored[..., [colours, 0]])
 
 
 def test_the_fourth_channel_of_a_bare_codestream_is_alpha_even_from_gdal():
@@ -207,9 +201,9 @@ def test_three_or_more_gray_bands_need_a_choice(values, count):
     contents = with_boxes(jpeg_2000(stored, planar=False), numbered_space(GRAY))
     with pytest.raises(FileError, match=f"has {count} bands; choose among them with --bands"):
         read(contents)
-    assert_array_equal(read_bands(contents, count, 1, 2), stored[..., [count - 1, 0, 1]], strict=True)
+    assert_array_equal(read(contents, bands=(count, 1, 2)), stored[..., [count - 1, 0, 1]], strict=True)
     with pytest.raises(FileError, match=f"has {count} bands, but --bands asks for band 9"):
-        read_bands(contents, 9)
+        read(contents, bands=(9,))
 
 
 @pytest.mark.parametrize("index_bits", [4, 8])

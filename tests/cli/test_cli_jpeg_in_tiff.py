@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_allclose
-from picture_files import tiff
+from picture_files import read, tiff
 
 from taichi_canny.cli.files.pictures import PictureFile
 
@@ -48,8 +48,8 @@ def test_gray_bands_that_a_jfif_marker_calls_ycbcr_are_converted_back():
     pixels = np.full((SIDE, SIDE, 3), [200, 30, 60], np.uint8)
     tile = imagecodecs.jpeg8_encode(pixels, level=100)
     form = {"shape": pixels.shape, "dtype": pixels.dtype, "tile": (SIDE, SIDE), "planarconfig": "contig"}
-    file = io.BytesIO(tiff(iter([tile]), compression="jpeg", photometric="minisblack", **form))
-    assert_allclose(PictureFile(file, bands=(1, 2, 3)).read(0, None).pixels[0].astype(int), pixels, atol=2)
+    contents = tiff(iter([tile]), compression="jpeg", photometric="minisblack", **form)
+    assert_allclose(read(contents, bands=(1, 2, 3)).astype(int), pixels, atol=2)
 
 
 @pytest.mark.parametrize("planarconfig", ["contig", "separate"])
@@ -61,4 +61,4 @@ def test_a_tile_that_a_sparse_file_leaves_out_is_black(planarconfig):
         for tag in (written.pages.first.tags[name] for name in ("TileOffsets", "TileByteCounts")):
             tag.overwrite([0 if tile % 2 else value for tile, value in enumerate(tag.value)])
     pixels[:, SIDE:] = 0
-    assert_allclose(PictureFile(file).read(0, None).pixels[0].astype(int), pixels, atol=1)
+    assert_allclose(read(file.getvalue()).astype(int), pixels, atol=1)

@@ -12,8 +12,8 @@ from PIL import Image
 from taichi_canny.cli.files.pictures import PictureFile
 
 
-def read(contents, value_range=None):
-    picture = PictureFile(io.BytesIO(contents))
+def read(contents, value_range=None, bands=None):
+    picture = PictureFile(io.BytesIO(contents), bands=bands)
     return np.stack([picture.read(page, value_range).pixels[0] for page in picture.pages]).squeeze()
 
 
